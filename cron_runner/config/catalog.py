@@ -1,0 +1,164 @@
+"""Every server that a home defines, as layers, and the choice that one job makes among them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cron_runner.config.layers import Layer, Stacker, is_misspelt_override
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Problem, collected_in
+from cron_runner.config.servers import Server
+from cron_runner.config.values import COST_KEYS
+from cron_runner.spend.spelling import closest, is_near_miss
+
+MOST_SERVERS = 100
+
+
+@dataclass
+class Selection:
+    servers: dict[str, Server] = field(default_factory=dict)
+    skipped: dict[str, ConfigError] = field(default_factory=dict)
+    is_named: bool = False
+    """The job lists its servers, and so needs every one of them."""
+    problems: list[Problem] = field(default_factory=list)
+    """What stops the job."""
+
+
+class Catalog:
+    def __init__(self, home: Path, config: Node, data_root: Path) -> None:
+        self.layers: defaultdict[str, list[Layer]] = defaultdict(list)
+        self.problems: list[Problem] = []
+        """What stops every job that uses servers, since any limit may have been lost to it."""
+        self.warnings: list[Problem] = []
+        self._home = home
+        disabled = [node.value for node in _listed(config["plugins"]["disabled"])]
+        plugins = [node for node in _listed(config["plugins"]["enabled"]) if node.value]
+        missing = [
+            node
+            for node in plugins
+            if node.value not in disabled and not self._add_package(node, data_root)
+        ]
+        for node in _listed(config["include"]):
+            with collected_in(self.problems):
+                self._add_included(node)
+        with collected_in(self.problems):
+            self._add(_entries(config["mcp_servers"]))
+        for node in missing:
+            self._note_missing(node)
+
+    def select(self, wanted: Node, stacker: Stacker) -> Selection:
+        """`wanted` is a job's `mcp_servers`."""
+        selection = Selection(is_named=not wanted.is_unset)
+        layers, own = dict(self.layers), {}
+        with collected_in(selection.problems):
+            own = _entries(wanted)
+        for name, layer in own.items():
+            layers[name] = [*layers.get(name, []), layer]
+        names = list(own if selection.is_named else layers)
+        if len(names) > MOST_SERVERS:
+            raise wanted.error(f"a job can use {MOST_SERVERS} servers at most; name those it needs")
+        if names or not selection.is_named:
+            selection.problems += self.problems
+        for name in names:
+            try:
+                server = self._resolve(name, layers, stacker, selection.is_named)
+            except ConfigError as error:
+                selection.skipped[name] = error
+                selection.problems += error.problems if selection.is_named else []
+            else:
+                selection.servers |= {name: server} if server else {}
+        for stray, meant in _misspelt_overrides(layers).items():
+            if meant in selection.servers or stray in own:
+                error = _misspelt(layers[stray][-1].node, meant)
+                selection.problems += error.problems
+                if meant and selection.servers.pop(meant, None):
+                    selection.skipped[meant] = error
+        return selection
+
+    def _resolve(
+        self, name: str, layers: Mapping[str, list[Layer]], stacker: Stacker, is_needed: bool
+    ) -> Server | None:
+        node = layers[name][-1].node
+        if is_misspelt_override(layers[name]):
+            raise _misspelt(node, _misspelt_overrides(layers)[name])
+        if name not in self.layers and node.is_unset:
+            hint = f"; did you mean `{closest(name, self.layers)}`?" if self.layers else ""
+            raise node.error(f"no server has this name, in config.yaml or a package{hint}")
+        switches = [layer.node["enabled"] for layer in layers[name] if layer.sets("enabled")]
+        if switches and not is_needed and str(switches[-1].value).lower() == "false":
+            return None  # before its variables are missed
+        server = stacker.stack(name, layers[name])
+        if not server.entry.enabled and is_needed:
+            raise switches[-1].error("the job needs this server; set `enabled: true`")
+        return server if server.entry.enabled else None
+
+    def _add(self, layers: Mapping[str, Layer]) -> None:
+        for name, layer in layers.items():
+            self.layers[name].append(layer)
+
+    def _add_included(self, node: Node) -> None:
+        from cron_runner.config.includes import included_servers
+
+        path = self._home / os.path.expanduser(str(node.value))
+        if not os.path.isfile(path):
+            raise node.error(f"there is no file {path}; correct the path")
+        self._add(included_servers(path))
+
+    def _add_package(self, node: Node, data_root: Path) -> bool:
+        written = os.path.expanduser(str(node.value))
+        folders = [self._home / "plugins" / written, self._home / written]
+        folder = next((each for each in folders if os.path.lexists(each / "plugin.json")), None)
+        if not folder:
+            return False
+        from cron_runner.config.packages import load_package, server_names
+
+        try:
+            package = load_package(folder, data_root)
+        except ConfigError as error:
+            broken = Layer(Node(None, node.place), problems=error.problems)
+            self._add(dict.fromkeys(server_names(folder) or [folder.name], broken))
+        else:
+            self._add(package.servers)
+            self.warnings += package.warnings
+        return True
+
+    def _note_missing(self, node: Node) -> None:
+        """Hermes enables many plugins that are not packages. A server's own may hold its limit."""
+        name = Path(str(node.value)).name
+        problem = node.problem(
+            f"there is no package at plugins/{name}/plugin.json; put it there, or remove the entry"
+        )
+        self.warnings.append(problem)
+        for server, layers in self.layers.items():
+            if is_near_miss(server, name) and not any(layer.is_package for layer in layers):
+                layers.insert(0, Layer(Node(None, node.place), problems=[problem]))
+
+
+def _listed(node: Node) -> Sequence[Node]:
+    return node.value if isinstance(node.value, list) else [] if node.is_unset else [node]
+
+
+def _entries(node: Node) -> dict[str, Layer]:
+    """A map of servers, or a list of their names and of such maps."""
+    if isinstance(node.value, list) and not node.fault:
+        return {name: layer for item in node.value for name, layer in _entries(item).items()}
+    if isinstance(node.value, str) and node.value and not node.fault:
+        return {str(node.value): Layer(Node(None, node.place))}
+    for key, entry in node.entries.items():
+        if any(is_near_miss(key, cost_key) for cost_key in COST_KEYS):
+            raise entry.error("is a setting, not a server; indent it under its server")
+    return {name: Layer(entry) for name, entry in node.entries.items()}
+
+
+def _misspelt_overrides(layers: Mapping[str, list[Layer]]) -> dict[str, str | None]:
+    """Each entry that guards no server, with the server that it was likely meant for."""
+    strays = [name for name, stack in layers.items() if is_misspelt_override(stack)]
+    real = [name for name, stack in layers.items() if any(layer.connects for layer in stack)]
+    return {stray: closest(stray, real) for stray in strays}
+
+
+def _misspelt(node: Node, meant: str | None) -> ConfigError:
+    remedy = f"did you mean `{meant}`?" if meant else "add one, or enable its package"
+    return node.error(f"sets costs or trust, but has no `command` or `url` in any layer; {remedy}")

@@ -1,0 +1,166 @@
+"""The home folder and its config.yaml."""
+
+import os
+from datetime import tzinfo
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tzlocal
+from pydantic import AfterValidator
+
+from cron_runner.config import files
+from cron_runner.config.budgets import BudgetEntry
+from cron_runner.config.jobs import Job, Notify, load_job
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.settings import Settings, salvage, without_foreign_keys
+from cron_runner.config.values import COST_KEYS, Names, Retention, Text, Zone
+from cron_runner.config.variables import Variables
+from cron_runner.spend.spelling import closest
+
+if TYPE_CHECKING:
+    from cron_runner.config.catalog import Catalog
+
+_SUFFIXES = (".yaml", ".yml")
+_CHECKED_WHEN_NEEDED = ("model", "mcp_servers", "providers", "custom_providers", "command_allowlist")
+
+
+def _store(url: str) -> str:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise ValueError("write a postgresql:// URL, or remove the key to use SQLite")
+    return url
+
+
+class Plugins(Settings):
+    enabled: Names = ()
+    disabled: Names = ()
+
+
+class ConfigEntry(Settings):
+    never_empty = ("budgets", "store")
+
+    budgets: tuple[BudgetEntry, ...] = ()
+    include: Names = ()
+    plugins: Plugins | None = None
+    state_dir: Text = "state"
+    store: Annotated[str, AfterValidator(_store)] = ""
+    timezone: Zone | None = None
+    notify: Notify | None = None
+    keep_runs: Retention = 30 * 86400
+
+    model: Any = None
+    mcp_servers: Any = None
+
+
+def find_home(given: Path | None, job: str | None = None) -> Path:
+    if given:
+        return given.expanduser().resolve()
+    if job and _is_path(job) and (folder := Path(os.path.abspath(job)).parent).name == "jobs":
+        return folder.parent.resolve()
+    return Path.cwd() if os.path.isdir("jobs") else Path.home().resolve() / ".cron-runner"
+
+
+def _is_path(job: str) -> bool:
+    return "/" in job or (job.lower().endswith(_SUFFIXES) and os.path.exists(job))
+
+
+class Home:
+    """Raises `ConfigError` only where it cannot tell where the state is. See `problems`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.variables = Variables(path)
+        self.node = Node({}, Place(path / "config.yaml"))
+        if found := _yaml_files(path).get("config"):
+            self.node = files.read(_only(found))
+        self.entry, self.problems = salvage(ConfigEntry, self._own_keys())
+        if any(each.place.key in ("state_dir", "store") for each in self.problems):
+            raise ConfigError(*self.problems)
+        self.state_dir = path / os.path.expanduser(self.entry.state_dir)
+        self.variables.secrets.consider("store", self.entry.store)
+        self.zone: tzinfo = self.entry.timezone or _host_zone(self.node)
+
+    @cached_property
+    def job_files(self) -> dict[str, list[Path]]:
+        return _yaml_files(self.path / "jobs")
+
+    @cached_property
+    def catalog(self) -> "Catalog":
+        from cron_runner.config.catalog import Catalog
+
+        return Catalog(self.path, self.node, self.state_dir / "plugins")
+
+    def job(self, name_or_path: str) -> Job:
+        if _is_path(name_or_path):
+            path = Path(os.path.abspath(name_or_path))
+            if not os.path.isfile(path):
+                raise ConfigError.at(Place(path), "there is no such job file; check the path")
+            return load_job(path, self.variables, self.zone)
+        path = self.path / "jobs" / name_or_path
+        usual = [each for suffix in _SUFFIXES if os.path.isfile(each := Path(f"{path}{suffix}"))]
+        # Listing the folder is left for last: with a thousand jobs it is most of a small run.
+        found = usual or self.job_files.get(name_or_path) or self.job_files.get(_stem(path.name))
+        if not found:
+            nearest = closest(name_or_path, self.job_files)
+            remedy = f"did you mean '{nearest}'?" if nearest else "`cron-runner init DIR` makes one"
+            raise ConfigError.at(Place(path.parent), f"has no job '{name_or_path}'; {remedy}")
+        return self.load(found)
+
+    def jobs(self) -> list[Job]:
+        if not os.path.isdir(self.path / "jobs"):
+            raise ConfigError.at(
+                Place(self.path), "has no jobs folder; give --home, or run `cron-runner init DIR`"
+            )
+        return [self.load(paths) for paths in self.job_files.values()]
+
+    def load(self, paths: list[Path]) -> Job:
+        job = load_job(paths[0], self.variables, self.zone)
+        if len(paths) > 1:
+            job.problems.extend(_twins(paths).problems)
+        return job
+
+    def _own_keys(self) -> Node:
+        ours = ConfigEntry.model_fields
+        node = without_foreign_keys(self.node, ours, {*ours, *COST_KEYS})
+        keys = node.without(_CHECKED_WHEN_NEEDED).entries
+        keys |= self.variables.expand(node.only(["notify", "store"])).entries
+        if isinstance(node["plugins"].value, dict) and not node["plugins"].fault:
+            lists = Plugins.model_fields
+            keys["plugins"] = without_foreign_keys(node["plugins"], lists, lists)
+        return node.holding(keys)
+
+
+def _host_zone(config: Node) -> tzinfo:
+    try:
+        return tzlocal.get_localzone()
+    except (KeyError, ValueError):
+        raise config.error("the host's time zone has no name; set `timezone`") from None
+
+
+def _stem(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in _SUFFIXES and not name.startswith(".") else ""
+
+
+def _yaml_files(folder: Path) -> dict[str, list[Path]]:
+    try:
+        names = sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        names = []
+    except OSError as error:
+        raise ConfigError.at(Place(folder), f"cannot be read: {error.strerror}") from None
+    found: dict[str, list[Path]] = {}
+    for name in filter(_stem, names):
+        found.setdefault(_stem(name), []).append(folder / name)
+    return found
+
+
+def _only(paths: list[Path]) -> Path:
+    if len(paths) > 1:
+        raise _twins(paths)
+    return paths[0]
+
+
+def _twins(paths: list[Path]) -> ConfigError:
+    return ConfigError.at(Place(paths[0]), f"{paths[1].name} has the same name; keep only one")

@@ -1,0 +1,45 @@
+"""Servers from other clients' files: Claude Desktop, Claude Code, Cursor, VS Code and Hermes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from cron_runner.config import files
+from cron_runner.config.layers import Layer
+from cron_runner.config.nodes import Node
+from cron_runner.config.servers import ServerEntry
+from cron_runner.config.settings import without_foreign_keys
+from cron_runner.config.values import COST_KEYS
+from cron_runner.config.variables import workspace
+
+
+def included_servers(path: Path) -> dict[str, Layer]:
+    root = files.read(path)
+    if "mcp_servers" in root.entries:
+        return {name: Layer(node) for name, node in root["mcp_servers"].entries.items()}
+    for table in root["mcpServers"], root["servers"], root["mcp"]["servers"]:
+        if not table.is_unset:
+            return {name: _layer(node, _project_of(path)) for name, node in table.entries.items()}
+    raise root.error("has no `mcpServers`, `servers` or `mcp_servers`; take it out of `include`")
+
+
+def _project_of(path: Path) -> Path | None:
+    """The folder in which the file's own client would start the servers."""
+    if path.parent.name in (".vscode", ".cursor"):
+        return path.parent.parent
+    return path.parent if path.name == ".mcp.json" else None
+
+
+def _layer(node: Node, project: Path | None) -> Layer:
+    if not isinstance(node.value, dict) or node.fault:
+        return Layer(node)
+    keys = dict(without_foreign_keys(node, ServerEntry.model_fields, COST_KEYS).entries)
+    if str(node["disabled"].value).lower() == "true":
+        keys["enabled"] = node["disabled"].holding("false")
+    if not node["serverUrl"].is_unset:
+        keys["url"] = node["serverUrl"]
+    if not node["envFile"].is_unset and node["env"].is_unset:
+        remedy = "is not read; put its variables in .env, and list them under this server's `env`"
+        keys["env"] = replace(node["envFile"], fault=remedy)
+    if project and "command" in keys:
+        keys.setdefault("cwd", Node(str(project), node.place))
+    return Layer(node.holding(keys), workspace(project) if project else {})

@@ -1,0 +1,121 @@
+"""A job file."""
+
+from dataclasses import dataclass
+from datetime import UTC, tzinfo
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from cron_runner.config import files
+from cron_runner.config.budgets import BudgetEntry
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Place, Problem
+from cron_runner.config.settings import Settings, salvage
+from cron_runner.config.values import (
+    AnyCase,
+    JsonMap,
+    Names,
+    Retention,
+    Seconds,
+    Text,
+    Timeout,
+    Url,
+    Zone,
+    above_zero,
+)
+from cron_runner.config.variables import Variables
+from cron_runner.schedule.times import Schedule, parse_schedule
+
+Status = Literal["ok", "refused", "failed", "timed_out", "interrupted", "skipped"]
+
+
+def _server_and_tool(text: str) -> str:
+    if not all(text.partition("/")):
+        raise ValueError("write SERVER/TOOL, such as renders/create_image")
+    return text
+
+
+def _schedule(text: str) -> str:
+    parse_schedule(text, UTC)
+    return text
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Step(Settings):
+    tool: Annotated[str, AfterValidator(_server_and_tool)]
+    arguments: JsonMap = {}
+
+
+class Notify(Settings):
+    urls: Names = ()
+    when: Annotated[tuple[Annotated[Status, AnyCase], ...], BeforeValidator(_as_list)] = (
+        "ok",
+        "refused",
+        "failed",
+        "timed_out",
+        "interrupted",
+    )
+
+
+class JobEntry(Settings):
+    prompt: Text = ""
+    steps: Annotated[tuple[Step, ...], above_zero("list at least one step")] = ()
+    max_turns: Annotated[int, Field(ge=1)] = 50
+    timeout: Timeout = 30 * 60
+    budgets: tuple[BudgetEntry, ...] = ()
+
+    schedule: Annotated[str, AfterValidator(_schedule)] | None = None
+    timezone: Zone | None = None
+    enabled: bool = True
+    catch_up: Seconds = 3600
+    pause_after: Annotated[int, Field(ge=0)] = 3
+    keep_runs: Retention | None = None
+
+    precheck: Text | None = None
+    verify: Text | None = None
+    context_from: Names = ()
+    context_runs: Annotated[int, Field(ge=1, le=100)] = 1
+    notify: Notify | None = None
+    ping_url: Url | None = None
+
+    # Checked by `catalog` and `model`. They stand here so that a typo can be matched to them.
+    model: Any = None
+    mcp_servers: Any = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job as far as its file is sound, so that even a broken one is scheduled and reported."""
+
+    name: str
+    path: Path
+    node: Node
+    entry: JobEntry
+    problems: list[Problem]
+    zone: tzinfo
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """None unless the job is to run by itself."""
+        if not (self.entry.schedule and self.entry.enabled):
+            return None
+        return parse_schedule(self.entry.schedule, self.zone)
+
+
+def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
+    node = Node({}, Place(path, 1))
+    try:
+        node = node.holding(files.read(path).entries)
+    except ConfigError as error:
+        entry, problems = JobEntry(), error.problems
+    else:
+        expanded = variables.expand(node.only(["notify", "ping_url"])).entries
+        own = node.without(["model", "mcp_servers"]).entries | expanded
+        entry, problems = salvage(JobEntry, node.holding(own))
+        if node["prompt"].is_unset and node["steps"].is_unset:
+            problems.append(node.problem("needs a `prompt` or `steps`; add one"))
+    return Job(path.stem, path, node, entry, problems, entry.timezone or default_zone)

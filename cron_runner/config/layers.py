@@ -1,0 +1,188 @@
+"""Stacks the entries that name one server: package, `include`, config.yaml, job."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Problem, collected_in
+from cron_runner.config.servers import CONNECTION_KEYS, Server, ServerEntry
+from cron_runner.config.settings import validate
+from cron_runner.config.values import COST_KEYS
+from cron_runner.config.variables import Variables, names_in
+from cron_runner.redaction import Secrets
+from cron_runner.spend.amounts import USD
+from cron_runner.spend.prices import Price
+from cron_runner.spend.terms import MODEL, Terms
+
+# Keys whose loss to a misspelt server name would cost money.
+_GUARD_KEYS = COST_KEYS | {"trust", "arguments"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    node: Node
+    context: Mapping[str, str] = field(default_factory=dict)
+    """Variables that the layer's own file defines, such as `workspaceFolder`."""
+    is_package: bool = False
+    problems: Sequence[Problem] = ()
+
+    def sets(self, *keys: str) -> bool:
+        return any(not self.node[key].is_unset for key in keys)
+
+    @property
+    def connects(self) -> bool:
+        return self.sets("command", "url")
+
+
+def is_misspelt_override(layers: Sequence[Layer]) -> bool:
+    is_whole = any(layer.connects or layer.problems for layer in layers)
+    return not is_whole and any(layer.sets(*_GUARD_KEYS) for layer in layers)
+
+
+@dataclass(frozen=True)
+class Stacker:
+    home: Path
+    variables: Variables
+    model_keys: Collection[str]
+    """The variables that a package must not read."""
+    allowlist: Collection[str] = ()
+
+    def stack(self, name: str, layers: Sequence[Layer]) -> Server:
+        withheld: list[str] = []
+        entries = self._validate(layers, _parts_in_force(layers), withheld)
+        connector = next((layer for layer in reversed(layers) if layer.connects), None)
+        package = connector.context if connector and connector.is_package else {}
+        entry = _merge(entries)
+        entry = entry.model_copy(update={"env": {**entry.env, **package}})
+        prices, dropped = _fold_prices(entries)
+        _check(name, entry, prices, layers)
+        _note_secrets(entry, self.variables.secrets)
+        data_dir = Path(package["PLUGIN_DATA"]) if package else None
+        terms = self._terms(name, entry, prices)
+        return Server(name, entry, terms, self.home, data_dir, dropped, tuple(withheld))
+
+    def terms(self, name: str, layers: Sequence[Layer]) -> Terms:
+        """The cost keys alone, which need none of the server's secrets."""
+        entries = self._validate(layers, [layer.node.only(COST_KEYS) for layer in layers], [])
+        return self._terms(name, _merge(entries), _fold_prices(entries)[0])
+
+    def _validate(
+        self, layers: Sequence[Layer], parts: Sequence[Node], withheld: list[str]
+    ) -> list[ServerEntry]:
+        problems = [problem for layer in layers for problem in layer.problems]
+        entries = []
+        for layer, part in zip(layers, parts, strict=True):
+            with collected_in(problems):
+                entries.append(validate(ServerEntry, self._expand(layer, part, withheld)))
+        if problems:
+            raise ConfigError(*problems)
+        return entries
+
+    def _expand(self, layer: Layer, node: Node, withheld: list[str]) -> Node:
+        if not layer.is_package:
+            return self.variables.expand(node, layer.context)
+        if "env" not in node.entries:
+            return node
+        env = {}
+        for name, written in node["env"].entries.items():
+            value = self.variables.expand(written, layer.context)
+            if value.fault or names_in(written).intersection(self.model_keys):
+                withheld.append(name)
+            else:
+                env[name] = value
+        return node.holding(node.entries | {"env": node["env"].holding(env)})
+
+    def _terms(self, name: str, entry: ServerEntry, prices: Mapping[str, Price]) -> Terms:
+        implied_rate = Decimal(1) if entry.cost_unit == USD else None
+        prefix = f"mcp:{name}/"
+        allowed = (each.removeprefix(prefix) for each in self.allowlist if each.startswith(prefix))
+        return Terms(
+            name,
+            entry.cost_unit,
+            entry.spend_limit or None,
+            entry.usd_per_unit if "usd_per_unit" in entry.model_fields_set else implied_rate,
+            prices,
+            entry.arguments,
+            trusted=entry.trust == "full",
+            approved=(*entry.approve, *allowed),
+        )
+
+
+def _parts_in_force(layers: Sequence[Layer]) -> list[Node]:
+    """Each layer less what a later one replaces. Cost keys stay, so that all of them are checked."""
+    parts: list[Node] = []
+    replaced: set[str] = set()
+    for layer in reversed(layers):
+        node = layer.node
+        if isinstance(node.value, dict) and not node.fault:
+            node = node.without(replaced)
+            replaced |= {key for key in node.entries if layer.sets(key)} - COST_KEYS
+        if layer.connects:
+            replaced |= CONNECTION_KEYS
+        parts.insert(0, node)
+    return parts
+
+
+def _merge(entries: Sequence[ServerEntry]) -> ServerEntry:
+    chosen = {key: getattr(entry, key) for entry in entries for key in entry.model_fields_set}
+    return entries[0].model_copy(update=chosen)
+
+
+def _fold_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tuple[str, ...]]:
+    """The final table, and the tools whose inherited prices it has lost."""
+    prices: dict[str, Price] = {}
+    once_priced: dict[str, Price] = {}
+    for entry in entries:
+        once_priced |= {tool: price for tool, price in prices.items() if not price.is_free}
+        if "tool_costs" in entry.model_fields_set:
+            prices = {}
+        for tool, cost in (entry.tool_costs | entry.extra_costs).items():
+            prices[tool] = cost.price()
+    return prices, tuple(tool for tool in once_priced if tool not in prices)
+
+
+def _check(
+    name: str, entry: ServerEntry, prices: Mapping[str, Price], layers: Sequence[Layer]
+) -> None:
+    def error(key: str, message: str) -> ConfigError:
+        setters = [layer.node[key] for layer in layers if layer.sets(key)]
+        return (setters or [layers[-1].node])[-1].error(message)
+
+    if name == MODEL:
+        raise layers[-1].node.error("the name `model` is kept for the model's own spend; rename it")
+    if entry.command and entry.url:
+        raise error("url", "a server has a `command` or a `url`, not both; remove one")
+    if not (entry.command or entry.url) and entry.enabled:
+        raise error("command", "needs a `command` or a `url`; add one, or check the server's name")
+    if entry.spend_limit and not entry.model_fields_set & {"tool_costs", "extra_costs"}:
+        raise error("spend_limit", "guards nothing without prices; add `tool_costs`")
+    if entry.balance and entry.balance.tool in prices and not prices[entry.balance.tool].is_free:
+        raise error("balance", "its tool has a price, but is called twice a run; name a free one")
+    credentials = entry.oauth.get("client_id"), entry.oauth.get("client_secret")
+    if entry.auth == "oauth" and entry.enabled and not all(credentials):
+        raise error(
+            "auth",
+            "this server needs a browser login, which nobody is there to do; set "
+            "`oauth: {client_id: ..., client_secret: ...}`, or send a token in `headers`",
+        )
+
+
+def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
+    """Keys that were written into the file itself."""
+    flags = zip(("", *entry.args), entry.args, strict=False)
+    after_flag = [(flag, value) for flag, value in flags if re.fullmatch(r"--?[\w-]+", flag)]
+    joined = [re.split(r"(?:=|: )|^(?=\w+://)", argument, maxsplit=1) for argument in entry.args]
+    named = [
+        *entry.env.items(),
+        *entry.headers.items(),
+        *(pair for pair in after_flag if not pair[1].startswith("-")),
+        *(pair for pair in joined if len(pair) == 2),
+        ("url", entry.url or ""),
+        ("client_secret", str(entry.oauth.get("client_secret") or "")),
+        *(("password", password) for password in entry.client_cert[2:]),
+    ]
+    for name, value in named:
+        secrets.consider(name, value)

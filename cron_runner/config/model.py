@@ -1,0 +1,240 @@
+"""The model map, its layers, and the endpoint and prices that they come to."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Problem, collected_in
+from cron_runner.config.providers import PROVIDERS, ApiName, provider_at
+from cron_runner.config.settings import Settings, validate
+from cron_runner.config.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
+from cron_runner.config.variables import Variables
+from cron_runner.spend.amounts import USD
+from cron_runner.spend.terms import MODEL, Terms
+from cron_runner.spend.tokens import FlatTariff, Tariff
+
+_HERMES_NAMES = {"default": "name", "model": "name", "api_mode": "api"}
+_HERMES_APIS = {
+    "chat_completions": "chat",
+    "codex_responses": "responses",
+    "anthropic_messages": "messages",
+}
+_PRICE_LINE = "price: {input_per_mtok: 3, output_per_mtok: 15}"
+_RUNNERS_FIELDS = {"n", "best_of", "n_predict", "model", "models", "stream", "messages", "input"}
+_RUNNERS_FIELDS |= {"tools", "max_tokens", "max_completion_tokens", "max_output_tokens"}
+
+
+def _api(value: Any) -> str:
+    name = _HERMES_APIS.get(str(value).lower(), str(value).lower())
+    if name not in _HERMES_APIS.values():
+        raise ValueError("write chat, responses or messages")
+    return name
+
+
+def _params(params: dict[str, Any]) -> dict[str, Any]:
+    if taken := _RUNNERS_FIELDS & params.keys():
+        raise ValueError(
+            f"`{min(taken)}` would void the bound on a request's cost; remove it "
+            "(the cap on output is `max_output_tokens`, beside `params`)"
+        )
+    return params
+
+
+def _key(text: str) -> str:
+    if not re.fullmatch("[!-~]+", text.strip()):
+        raise ValueError("write the key alone, with no spaces")
+    return text.strip()
+
+
+class TokenPrices(Settings):
+    input_per_mtok: Amount
+    output_per_mtok: Amount
+    cache_read_per_mtok: Amount | None = None
+    cache_write_per_mtok: Amount | None = None
+
+
+class ModelEntry(Settings):
+    name: Text = ""
+    provider: str = "auto"
+    base_url: Url | None = None
+    api_key: Annotated[Text, AfterValidator(_key)] | None = None
+    api: Annotated[ApiName, parsed(_api, ApiName)] | None = None
+    max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] = 8192
+    timeout: Timeout = 300
+    params: Annotated[JsonMap, AfterValidator(_params), NoCostKeys] = {}
+    price: TokenPrices = TokenPrices.model_construct()
+    spend_limit: Amount = Decimal(5)
+
+
+MODEL_KEYS = {*ModelEntry.model_fields, *_HERMES_NAMES, "key_env"}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    provider: str
+    base_url: str
+    api: ApiName
+    api_key: str | None = field(repr=False)
+    max_output_tokens: int
+    timeout: float
+    params: Mapping[str, Any]
+    tariff: Tariff | None
+    """None where the price is unknown, which is allowed only with no limit over the model."""
+    terms: Terms
+    missing_price: Problem
+
+    @property
+    def label(self) -> str:
+        return f"{self.provider}/{self.name}"
+
+    @property
+    def is_paid(self) -> bool:
+        return self.tariff is not None and self.tariff != FlatTariff()
+
+
+def resolve_model(layers: Sequence[Node], config: Node, variables: Variables) -> Model:
+    """`layers` are config.yaml's `model`, the job's and the command line's, where set."""
+    problems: list[Problem] = []
+    keys: dict[str, Node] = {}
+    for layer in layers:
+        own = _own_keys(layer)
+        with collected_in(problems):
+            validate(ModelEntry, variables.expand(layer.holding(own).only(["spend_limit"])))
+        keys = _inherited(keys, own) | own
+    node = layers[-1].holding(_named_provider(keys, config) | keys)
+    with collected_in(problems):
+        entry = validate(ModelEntry, variables.expand(node))
+    if problems:
+        raise ConfigError(*problems)
+    return _model(entry, node, variables)
+
+
+def _own_keys(layer: Node) -> dict[str, Node]:
+    if isinstance(layer.value, str) and not layer.fault:
+        return {"name": layer}
+    keys = {
+        _HERMES_NAMES.get(key, key): node
+        for key, node in layer.entries.items()
+        if not node.is_unset or key not in MODEL_KEYS or key in ModelEntry.never_empty
+    }
+    if variable := keys.pop("key_env", None):
+        keys.setdefault("api_key", variable.holding(f"${{{variable.value}}}"))
+    return keys
+
+
+def _inherited(keys: dict[str, Node], own: dict[str, Node]) -> dict[str, Node]:
+    """A key or a price must never follow the job to another model or endpoint."""
+
+    def differs(key: str) -> bool:
+        return key in own and (key not in keys or own[key].value != keys[key].value)
+
+    long_name = "/".join(str(keys[key].value) for key in ("provider", "name") if key in keys)
+    if differs("name") and own["name"].value == long_name:
+        own.pop("name")
+    if differs("name") and "name" in keys:
+        return {key: keys[key] for key in keys.keys() & {"spend_limit"}}
+    if differs("provider") or differs("base_url"):
+        return {key: keys[key] for key in keys.keys() & {"spend_limit", "name"}}
+    if differs("name") and str(own["name"].value).partition("/")[0] in PROVIDERS:
+        return {key: keys[key] for key in keys.keys() & {"spend_limit"}}
+    return keys
+
+
+def _named_provider(keys: dict[str, Node], config: Node) -> dict[str, Node]:
+    """What Hermes' `providers` or `custom_providers` say of the provider that `keys` names."""
+    wanted = str(keys["provider"].value).lower() if "provider" in keys else "auto"
+    if wanted == "auto" or wanted in PROVIDERS:
+        return {}
+    wanted = wanted.removeprefix("custom:")
+    listed = config["custom_providers"].value
+    entries = [*config["providers"].entries.items()]
+    entries += [("", node) for node in listed] if isinstance(listed, list) else []
+    for key, entry in entries:
+        if wanted in (key.lower(), str(entry["name"].value).lower().replace(" ", "-")):
+            aliases = {"api": "base_url", "url": "base_url", "default_model": "name"}
+            aliases |= {"transport": "api_mode", "model": "name"}
+            aliases |= {key: key for key in ("base_url", "api_key", "key_env", "api_mode")}
+            own = {aliases[key]: node for key, node in entry.entries.items() if key in aliases}
+            return _own_keys(entry.holding(own))
+    return {}
+
+
+def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
+    provider_name, name = _identify(entry, node)
+    provider = PROVIDERS[provider_name]
+    base_url = (entry.base_url or provider.base_url).rstrip("/")
+    api_key = entry.api_key
+    if not api_key and provider.key_variables and provider.owns(base_url):
+        api_key = next(filter(None, map(variables.get, provider.key_variables)), "").strip()
+        if not api_key:
+            raise node.error(variables.unset(provider.key_variables[0]))
+    variables.secrets.consider("base_url", base_url)
+    if api_key and (provider.key_variables or not api_key.isalpha() or len(api_key) >= 16):
+        variables.secrets.add(api_key)  # but not a stand-in such as "ollama"
+    api = entry.api or provider.api
+    missing_price = node.problem(
+        f"no price is known for '{name}', so no limit can hold; add its USD for a million "
+        f"tokens to the model map, as in `{_PRICE_LINE}`"
+    )
+    return Model(
+        name,
+        provider_name,
+        base_url,
+        api,
+        api_key,
+        entry.max_output_tokens,
+        entry.timeout,
+        entry.params,
+        _tariff(entry, name, provider_name, base_url, api),
+        Terms(MODEL, USD, entry.spend_limit or None, usd_per_unit=Decimal(1)),
+        missing_price,
+    )
+
+
+def _identify(entry: ModelEntry, node: Node) -> tuple[str, str]:
+    """The provider, and the name by which it knows the model."""
+    provider = entry.provider.lower().removeprefix("custom:")
+    prefix, _, rest = entry.name.partition("/")
+    if provider not in PROVIDERS and entry.base_url and provider != "openai-codex":
+        provider = provider_at(entry.base_url)
+        if provider == "custom" and prefix.lower() in ("ollama", "llamacpp"):
+            provider = prefix.lower()
+    elif provider == "auto" and rest:
+        provider = prefix.lower()
+    if provider not in PROVIDERS:
+        raise node["provider" if entry.provider != "auto" else "name"].error(
+            f"names no provider that can be used; write PROVIDER/MODEL with one of "
+            f"{', '.join(PROVIDERS)}, or give a `base_url`"
+        )
+    if not entry.name:
+        raise node.error("needs the model's `name`; add it")
+    if provider == "custom" and not entry.base_url:
+        raise node.error("a custom provider needs a `base_url`; add it")
+    is_prefixed = prefix.lower() == provider and (provider != "openrouter" or "/" in rest)
+    return provider, rest if is_prefixed and rest else entry.name
+
+
+def _tariff(entry: ModelEntry, name: str, provider: str, url: str, api: ApiName) -> Tariff | None:
+    if "price" in entry.model_fields_set:
+        price = entry.price
+        read, write = price.cache_read_per_mtok, price.cache_write_per_mtok
+        # The Messages API is asked to cache, and bills a write at a quarter above plain input.
+        usual_write = price.input_per_mtok * Decimal("1.25" if api == "messages" else 1)
+        return FlatTariff(
+            price.input_per_mtok,
+            price.output_per_mtok,
+            price.input_per_mtok if read is None else read,
+            usual_write if write is None else write,
+        )
+    if PROVIDERS[provider].is_free:
+        return FlatTariff()
+    from cron_runner.config.price_list import listed_tariff
+
+    tier = entry.params.get("service_tier")
+    return listed_tariff(name, PROVIDERS[provider].price_list_id, url, tier)

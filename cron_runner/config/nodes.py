@@ -1,0 +1,92 @@
+"""A parsed file, in which every value knows its place and scalars are still text."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cron_runner.config.problems import ConfigError, Place, Problem
+
+
+class Unquoted(str):
+    """Text that was written without quotes, and so may be a number or a boolean."""
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node] | None"
+    place: Place
+    fault: str | None = None
+    """What is wrong here. It counts only for those who use this value."""
+    is_expanded: bool = False
+    """The value came from a variable, so a message must not show it."""
+
+    @property
+    def is_unset(self) -> bool:
+        return self.value in (None, "") and not self.fault
+
+    @property
+    def entries(self) -> dict[str, "Node"]:
+        """The keys of a map. An unset value has none."""
+        if self.fault:
+            raise self.error(self.fault)
+        if isinstance(self.value, dict):
+            return self.value
+        if self.is_unset:
+            return {}
+        raise self.error("write `key: value` lines here")
+
+    def __getitem__(self, key: str) -> "Node":
+        found = self.value.get(key) if isinstance(self.value, dict) else None
+        return found or Node(None, self.place.child(key))
+
+    def only(self, keys: Collection[str]) -> "Node":
+        return self.holding({key: node for key, node in self.entries.items() if key in keys})
+
+    def without(self, keys: Collection[str]) -> "Node":
+        return self.only(self.entries.keys() - keys)
+
+    def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
+        return replace(self, value=value)
+
+    def find(self, path: Sequence[str | int]) -> "Node":
+        """The node at `path` or, where the path leaves the file, the last one on the way."""
+        node = self
+        for step in path:
+            if isinstance(node.value, dict) and step in node.value:
+                node = node.value[str(step)]
+            elif isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+            else:
+                break
+        return node
+
+    def with_text(self, change: Callable[["Node", str], "Node"]) -> "Node":
+        match self.value:
+            case dict(entries):
+                return self.holding({key: node.with_text(change) for key, node in entries.items()})
+            case list(items):
+                return self.holding([node.with_text(change) for node in items])
+            case str(text):
+                return change(self, text)
+        return self
+
+    def data(self) -> Any:
+        match self.value:
+            case dict(entries):
+                return {key: node.data() for key, node in entries.items()}
+            case list(items):
+                return [node.data() for node in items]
+        return self.value
+
+    def faults(self) -> Iterator[Problem]:
+        if self.fault:
+            yield self.problem(self.fault)
+        if isinstance(self.value, dict | list):
+            for node in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from node.faults()
+
+    def problem(self, message: str) -> Problem:
+        return Problem(self.place, message)
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(self.problem(message))

@@ -1,0 +1,162 @@
+"""All that one run needs from the files, with every layer applied."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from cron_runner.config.budgets import escapes, idle
+from cron_runner.config.catalog import Selection
+from cron_runner.config.home import Home
+from cron_runner.config.jobs import Job
+from cron_runner.config.layers import Stacker
+from cron_runner.config.model import MODEL_KEYS, Model, resolve_model
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Place, Problem, collected_in
+from cron_runner.config.providers import KEY_VARIABLES
+from cron_runner.config.settings import without_foreign_keys
+from cron_runner.config.values import COST_KEYS
+from cron_runner.config.variables import names_in
+from cron_runner.spend.budgets import Budget
+from cron_runner.spend.spelling import closest
+from cron_runner.spend.terms import MODEL, Terms
+
+_WATCHED_UNDER_MODEL = {*COST_KEYS, "budgets", "price", "params", "max_output_tokens"}
+_WATCHED_UNDER_MODEL |= {"provider", "base_url", "api_key"}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line changes."""
+
+    model: str | None = None
+    base_url: str | None = None
+    spend_limits: Mapping[str, Decimal] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    selection: Selection
+    model: Model | None
+    """None for a job that runs its steps."""
+    terms: dict[str, Terms]
+    """By server, the model among them."""
+    budgets: list[Budget]
+    problems: list[Problem]
+    """Any of these stops the run."""
+
+
+def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
+    overrides = overrides or Overrides()
+    own_notices = not job.node["notify"].is_unset
+    problems = [p for p in home.problems if not (own_notices and p.place.key.startswith("notify"))]
+    problems += job.problems
+    selection, model = Selection(), None
+    if job.node.value:
+        with collected_in(problems):
+            selection = home.catalog.select(job.node["mcp_servers"], stacker(home, job))
+        with collected_in(problems):
+            model = _model(home, job, overrides)
+    problems += [*selection.problems, *_unknown_references(home, job, selection, model)]
+    terms = {name: server.terms for name, server in selection.servers.items()}
+    budgets = _budgets(home, job, terms, selection, problems)
+    terms |= {MODEL: model.terms} if model else {}
+    if not problems:
+        with collected_in(problems):
+            terms |= _new_limits(terms, overrides.spend_limits)
+    if model and not model.tariff:
+        is_limited = terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)
+        problems += [model.missing_price] if is_limited else []
+    return Plan(job, selection, model, terms, budgets, problems)
+
+
+def stacker(home: Home, job: Job | None = None) -> Stacker:
+    models = [home.node["model"], *([job.node["model"]] if job else [])]
+    holders = [*models, home.node["providers"], home.node["custom_providers"]]
+    keys = set(KEY_VARIABLES).union(*map(_key_variables, holders))
+    allowlist = home.node["command_allowlist"].data()
+    allowed = [str(each) for each in allowlist] if isinstance(allowlist, list) else []
+    return Stacker(home.path, home.variables, keys, allowed)
+
+
+def shared_terms(home: Home) -> dict[str, Terms]:
+    """The cost keys of config.yaml's servers, whether or not they could start."""
+    terms = {}
+    for name, layers in home.catalog.layers.items():
+        with collected_in([]):  # reported to the jobs that use the server
+            terms[name] = stacker(home).terms(name, layers)
+    return terms
+
+
+def _key_variables(node: Node) -> set[str]:
+    if isinstance(node.value, list):
+        return set().union(*map(_key_variables, node.value))
+    if not isinstance(node.value, dict):
+        return set()
+    own = names_in(node["api_key"]) | {str(node["key_env"].value)}
+    return own.union(*map(_key_variables, node.value.values()))
+
+
+def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
+    flags = Place("the command line", key="--model")
+    chosen = {"name": overrides.model, "base_url": overrides.base_url}
+    given = Node({key: Node(text, flags) for key, text in chosen.items() if text} or None, flags)
+    if not job.node["steps"].is_unset and job.node["model"].is_unset and given.is_unset:
+        return None
+    if job.node["prompt"].is_unset and not job.node["steps"].is_unset:
+        raise job.node.error("a model needs a `prompt`; add one, or leave the model out")
+    default = home.node["model"]
+    if isinstance(default.value, dict):
+        default = without_foreign_keys(default, MODEL_KEYS, _WATCHED_UNDER_MODEL)
+    layers = [layer for layer in (default, job.node["model"], given) if not layer.is_unset]
+    if not layers:
+        raise job.node.error("needs a model; add `model: PROVIDER/NAME` here or to config.yaml")
+    return resolve_model(layers, home.node, home.variables)
+
+
+def _unknown_references(
+    home: Home, job: Job, selection: Selection, model: Model | None
+) -> Iterator[Problem]:
+    servers = [*selection.servers, *selection.skipped]
+    for number, step in enumerate(() if model else job.entry.steps):
+        name = step.tool.partition("/")[0]
+        if name in selection.skipped:
+            yield from selection.skipped[name].problems
+        elif name not in servers:
+            hint = f"did you mean `{closest(name, servers)}`?" if servers else "add it to mcp_servers"
+            node = job.node.find(["steps", number, "tool"])
+            yield node.problem(f"the job has no server '{name}'; {hint}")
+    for number, name in enumerate(job.entry.context_from):
+        if name != job.name and name not in home.job_files:
+            hint = f"did you mean `{closest(name, [job.name, *home.job_files])}`?"
+            yield job.node.find(["context_from", number]).problem(f"no job '{name}'; {hint}")
+
+
+def _budgets(
+    home: Home, job: Job, terms: dict[str, Terms], selection: Selection, problems: list[Problem]
+) -> list[Budget]:
+    shared = shared_terms(home) if home.entry.budgets else {}
+    scopes = [
+        (home.entry.budgets, home.node, None, shared, home.catalog.layers.keys() - shared.keys()),
+        (job.entry.budgets, job.node, job.name, terms, selection.skipped.keys()),
+    ]
+    budgets = []
+    for entries, file, owner, known, broken in scopes:
+        for number, entry in enumerate(entries):
+            budget, node = entry.budget(home.zone, owner, known), file.find(["budgets", number])
+            budgets.append(budget)
+            if budget.server not in broken:
+                problems += idle(budget, node, known)
+            for name, each in terms.items():
+                problems += escapes(budget, node, each, shared.get(name))
+    return budgets
+
+
+def _new_limits(terms: Mapping[str, Terms], limits: Mapping[str, Decimal]) -> dict[str, Terms]:
+    place = Place("the command line", key="--spend-limit")
+    for name in limits:
+        if name not in terms:
+            raise ConfigError.at(place, f"the job has no server '{name}'; it has {list(terms)}")
+        if name != MODEL and limits[name] and not terms[name].is_priced:
+            raise ConfigError.at(place, f"'{name}' has no prices to limit; give it `tool_costs`")
+    return {name: replace(terms[name], limit=limit or None) for name, limit in limits.items()}

@@ -1,0 +1,55 @@
+"""Faults in what the user wrote."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Place:
+    file: Path | str
+    line: int = 0
+    key: str = ""
+
+    def child(self, key: str | int, line: int | None = None) -> "Place":
+        path = f"{self.key}[{key}]" if isinstance(key, int) else f"{self.key}.{key}".lstrip(".")
+        return Place(self.file, self.line if line is None else line, path)
+
+    def __str__(self) -> str:
+        where = f"{self.file}:{self.line}" if self.line else str(self.file)
+        return f"{where}: {self.key}" if self.key else where
+
+
+@dataclass(frozen=True)
+class Problem:
+    place: Place
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+class ConfigError(Exception):
+    """The fault lies in a file or on the command line, so the exit code is 2."""
+
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = in_order(problems)
+        super().__init__("\n".join(map(str, self.problems)))
+
+    @classmethod
+    def at(cls, place: Place, message: str) -> "ConfigError":
+        return cls(Problem(place, message))
+
+
+def in_order(problems: Iterable[Problem]) -> list[Problem]:
+    return sorted(dict.fromkeys(problems), key=lambda each: (str(each.place.file), each.place.line))
+
+
+@contextmanager
+def collected_in(problems: list[Problem]) -> Iterator[None]:
+    """Note the block's problems and go on, so that the user gets all of them at once."""
+    try:
+        yield
+    except ConfigError as error:
+        problems += error.problems

@@ -1,0 +1,26 @@
+"""JSON Schemas for editors, generated from the settings."""
+
+from typing import Any
+
+from cron_runner.config.home import ConfigEntry
+from cron_runner.config.jobs import JobEntry
+from cron_runner.config.model import ModelEntry
+from cron_runner.config.servers import ServerEntry
+
+
+class JobFile(JobEntry):
+    model: str | ModelEntry | None = None
+    mcp_servers: list[str] | dict[str, ServerEntry | None] | None = None
+
+
+class ConfigFile(ConfigEntry):
+    model: str | ModelEntry | None = None
+    mcp_servers: dict[str, ServerEntry] | None = None
+
+
+def file_schemas() -> dict[str, dict[str, Any]]:
+    job, config = (kind.model_json_schema() for kind in (JobFile, ConfigFile))
+    # A whole Hermes config is valid, with all of its other keys.
+    for part in config, config["$defs"]["ModelEntry"], config["$defs"]["Plugins"]:
+        del part["additionalProperties"]
+    return {"job": job, "config": config}

@@ -1,0 +1,146 @@
+"""One entry under `mcp_servers`."""
+
+import json
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from cron_runner.config.costs import CostTable
+from cron_runner.config.settings import Settings
+from cron_runner.config.values import (
+    Amount,
+    AnyCase,
+    JsonMap,
+    Names,
+    NoCostKeys,
+    Text,
+    TextMap,
+    Timeout,
+    Unused,
+    Url,
+    parsed,
+)
+from cron_runner.spend.amounts import USD, ZERO
+from cron_runner.spend.terms import Terms
+
+CONNECTION_KEYS = frozenset(
+    {"command", "args", "env", "cwd", "url", "headers", "transport", "type", "protocol"}
+    | {"ssl_verify", "client_cert", "client_key", "auth", "oauth"}
+)
+
+
+def _unit(label: str) -> str:
+    label = label.strip()
+    if not 1 <= len(label) <= 32 or not label.isprintable():
+        raise ValueError("write a label of 1 to 32 characters, such as credits")
+    return USD if label.upper() == USD else label
+
+
+def _arguments(value: Any) -> Any:
+    """Hermes also takes the list as one string."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value, parse_int=str) if value.startswith("[") else shlex.split(value)
+
+
+def _transport(value: Any) -> str:
+    name = re.sub("streamable[-_]?", "", str(value).lower())
+    if name not in ("stdio", "http", "sse"):
+        raise ValueError("write stdio, http or sse")
+    return name
+
+
+def _verification(value: Any) -> bool | str:
+    words = {"true": True, "yes": True, "false": False, "no": False}
+    return words.get(str(value).lower(), str(value))
+
+
+def _environment(variables: dict[str, str]) -> dict[str, str]:
+    if not all(re.fullmatch(r"[^=\0]+", name) for name in variables):
+        raise ValueError("write each variable as `NAME: value`")
+    return variables
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", f"{name}:{value.strip()}", re.ASCII):
+            raise ValueError(f"write the header {name!r} in ASCII, on one line")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+Transport = Annotated[str, parsed(_transport, Literal["stdio", "http", "streamable-http", "sse"])]
+
+
+class ToolFilter(Settings):
+    include: Names | None = None
+    exclude: Names = ()
+    resources: Unused = None
+    prompts: Unused = None
+
+
+class Balance(Settings):
+    tool: str
+    field: str
+
+
+class ServerEntry(Settings):
+    command: Text | None = None
+    args: Annotated[tuple[Text, ...], BeforeValidator(_arguments)] = ()
+    env: Annotated[TextMap, AfterValidator(_environment)] = {}
+    cwd: Text = "."
+    url: Url | None = None
+    headers: Annotated[TextMap, AfterValidator(_headers)] = {}
+    transport: Transport | None = None
+    type: Transport | None = None
+    protocol: Annotated[Literal["auto", "stateless", "legacy"], AnyCase] = "auto"
+    ssl_verify: Annotated[bool | str, parsed(_verification, bool | str)] = True
+    client_cert: Names = ()
+    client_key: str | None = None
+    auth: Annotated[Literal["oauth", "header", "none"], AnyCase] = "none"
+    oauth: Annotated[dict[str, Any], NoCostKeys] = {}
+
+    enabled: bool = True
+    timeout: Timeout = 300
+    connect_timeout: Timeout = 60
+    tools: ToolFilter | None = None
+    supports_parallel_tool_calls: bool = False
+
+    trust: Annotated[Literal["full", "untrusted"], AnyCase] = "full"
+    approve: Names = ()
+    tool_costs: CostTable = {}
+    extra_costs: CostTable = {}
+    spend_limit: Amount = ZERO
+    cost_unit: Annotated[str, AfterValidator(_unit)] = "credits"
+    usd_per_unit: Amount = ZERO
+    arguments: dict[str, JsonMap] = {}
+    balance: Balance | None = None
+
+    sampling: Unused = None
+    elicitation: Unused = None
+    keepalive_interval: Unused = None
+    idle_timeout_seconds: Unused = None
+    max_lifetime_seconds: Unused = None
+    lifecycle: Unused = None
+    skip_preflight: Unused = None
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server with all of its layers applied."""
+
+    name: str
+    entry: ServerEntry
+    terms: Terms
+    home: Path
+    data_dir: Path | None = None
+    """A package's own folder, which must exist before its server starts."""
+    dropped_prices: tuple[str, ...] = ()
+    withheld_variables: tuple[str, ...] = ()
+
+    def path(self, written: str) -> Path:
+        return self.home / os.path.expanduser(written)

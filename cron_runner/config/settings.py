@@ -1,0 +1,116 @@
+"""The base of all settings, and the step from a node to one of them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Problem
+from cron_runner.config.values import COST_KEYS
+from cron_runner.spend.spelling import closest, is_near_miss
+
+_REMEDIES = {
+    "bool": "write true or false",
+    "int": "write a whole number",
+    "string": "write text, in quotes if it holds : or starts with [ or {",
+    "dict": "write `key: value` lines",
+    "model": "write `key: value` lines",
+    "tuple": "write a list, such as [a, b]",
+}
+_MAY_HOLD_SECRETS = ("env", "header", "args", "url", "key", "auth", "notify", "store", "cert")
+
+
+@dataclass
+class _UnknownKey:
+    nearest: str | None
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    never_empty: ClassVar[Collection[str]] = COST_KEYS | {"budgets", "price"}
+    """Elsewhere an empty value means unset. Here that would drop a limit in silence."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mark_unknown_and_drop_unset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = cls.model_fields
+        return {
+            key: value if key in known else _UnknownKey(closest(key, known))
+            for key, value in data.items()
+            if value not in (None, "") or key in cls.never_empty or key not in known
+        }
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def validate(kind: type[S], node: Node) -> S:
+    faults = list(node.faults())
+    try:
+        settings = kind.model_validate(node.data() if not node.is_unset else {})
+    except ValidationError as invalid:
+        explained = {fault.place for fault in faults}
+        found = (_explain(error, node) for error in invalid.errors(include_url=False))
+        faults += [problem for problem in found if problem.place not in explained]
+    if faults:
+        raise ConfigError(*faults)
+    return settings
+
+
+def salvage(kind: type[S], node: Node) -> tuple[S, list[Problem]]:
+    """The settings of the keys that are sound, and the problems of the others."""
+    try:
+        return validate(kind, node), []
+    except ConfigError as error:
+        sound = [key for key in node.entries if _is_sound(kind, node.only([key]))]
+        return validate(kind, node.only(sound)), error.problems
+
+
+def without_foreign_keys(node: Node, ours: Collection[str], watched: Collection[str]) -> Node:
+    """Pass over another program's keys, but keep what looks like a typo of a watched one."""
+    return node.only(
+        [
+            key
+            for key in node.entries
+            if key in ours or any(is_near_miss(key, name) for name in watched)
+        ]
+    )
+
+
+def _is_sound(kind: type[Settings], node: Node) -> bool:
+    try:
+        validate(kind, node)
+    except ConfigError:
+        return False
+    return True
+
+
+def _explain(error: ErrorDetails, root: Node) -> Problem:
+    node, kind, given = root.find(error["loc"]), error["type"], error["input"]
+    if kind == "missing":
+        return node.problem(f"needs `{error['loc'][-1]}`; add it")
+    if isinstance(given, _UnknownKey):
+        if error["loc"][-1] in COST_KEYS:
+            return node.problem("does nothing here; indent it under its server in mcp_servers")
+        return node.problem(f"unknown key; did you mean `{given.nearest}`?")
+    remedy = _REMEDIES.get(kind.partition("_")[0]) if kind.endswith(("type", "parsing")) else None
+    remedy = remedy or error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if error["loc"][-1:] == ("[key]",) or isinstance(node.value, dict):
+        return node.problem(remedy)
+    return node.problem(f"{_shown(node)}; {remedy}")
+
+
+def _shown(node: Node) -> str:
+    if node.is_unset:
+        return "is empty"
+    if node.is_expanded:
+        return "the variable's value is not valid here"
+    if any(word in node.place.key.rpartition(".")[2] for word in _MAY_HOLD_SECRETS):
+        return "is not valid"
+    return f"{node.data()!r:.80} is not valid"

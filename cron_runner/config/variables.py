@@ -1,0 +1,95 @@
+"""`${VAR}` in settings, and where the values come from."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from cron_runner.config.files import read_text
+from cron_runner.config.nodes import Node
+from cron_runner.config.problems import ConfigError, Place
+from cron_runner.redaction import Secrets
+
+REFERENCE = re.compile(r"\$\{(?:(?P<source>env|input):)?(?P<name>[\w./-]+)(?::-(?P<or>[^}]*))?\}")
+
+
+class Variables:
+    """The process environment wins over systemd's credentials, and those over `.env`."""
+
+    def __init__(self, home: Path) -> None:
+        self.dotenv_path = home / ".env"
+        self.dotenv = _read_dotenv(self.dotenv_path)
+        credentials = _read_credentials()
+        self.secrets = Secrets()
+        for name, value in (self.dotenv | credentials).items():
+            self.secrets.consider(name, value, by_shape=True)
+        self._values = self.dotenv | credentials | dict(os.environ)
+        self._context = {"userHome": os.path.expanduser("~"), "pathSeparator": "/", "/": "/"}
+        self._context |= workspace(home)
+        self.used: set[str] = set()
+        """The names that have been looked up, so that a unit can be given them."""
+
+    def get(self, name: str) -> str | None:
+        self.used.add(name)
+        value = self._values.get(name)
+        if value:
+            self.secrets.consider(name, value, by_shape=True)
+        return value
+
+    def expand(self, node: Node, context: Mapping[str, str] | None = None) -> Node:
+        """An unset variable becomes a fault of the value that needs it."""
+        known = {**self._context, **(context or {})}
+        return node.with_text(lambda each, text: self._expand(each, text, known))
+
+    def _expand(self, node: Node, text: str, known: Mapping[str, str]) -> Node:
+        unset = []
+
+        def value_of(reference: re.Match[str]) -> str:
+            name = reference["name"]
+            if reference["source"] == "input":  # VS Code would ask; here nobody can answer
+                name = re.sub(r"\W", "_", name).upper()
+            value = known.get(name) or self.get(name)
+            if not value and reference["or"] is not None:
+                return reference["or"]
+            if value is None:
+                unset.append(name)
+            return value or ""
+
+        expanded, references = REFERENCE.subn(value_of, text)
+        if unset:
+            return replace(node, fault=self.unset(unset[0]))
+        return replace(node, value=expanded, is_expanded=True) if references else node
+
+    def unset(self, name: str) -> str:
+        return f"the variable {name} is not set; export it, or add it to {self.dotenv_path}"
+
+
+def workspace(folder: Path) -> dict[str, str]:
+    return {"workspaceFolder": str(folder), "workspaceFolderBasename": folder.name}
+
+
+def names_in(node: Node) -> set[str]:
+    return {reference["name"] for reference in REFERENCE.finditer(str(node.data()))}
+
+
+def _read_dotenv(path: Path) -> dict[str, str]:
+    if not os.path.exists(path):
+        return {}
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(io.StringIO(read_text(path), newline=None)):
+        if binding.error:
+            line = binding.original.line + binding.original.string.rstrip().count("\n")
+            raise ConfigError.at(Place(path, line), "write NAME=value, and close any quotes")
+        if binding.key and binding.value is not None:
+            values[binding.key] = binding.value
+    return values
+
+
+def _read_credentials() -> dict[str, str]:
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    files = Path(folder).glob("*") if folder else ()
+    return {file.name: read_text(file).rstrip("\r\n") for file in files}

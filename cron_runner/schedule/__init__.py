@@ -1,0 +1,1 @@
+"""When jobs are due. Pure: the caller says what time it is."""

@@ -1,0 +1,144 @@
+"""The one definition of fire times, which are Debian cron's. Instants are in UTC.
+
+Across a clock change, an expression whose minute or hour starts with `*` fires whenever the clock
+really shows a matching time. Any other fires once: on the first pass, or at the end of the gap.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import count, takewhile
+
+from cronsim import CronSim, CronSimError
+
+from cron_runner.schedule.durations import format_duration, parse_duration
+from cron_runner.schedule.zones import first_instant, instants
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_FORMS = 'write five cron fields ("30 2 * * *"), "@daily", "every 30m" or an ISO time'
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Cron:
+    expression: str
+    zone: tzinfo
+
+    @property
+    def fields(self) -> CronSim:
+        return CronSim(self.expression, _EPOCH)
+
+    def after(self, moment: datetime) -> Iterator[datetime]:
+        for instant in self._from(moment):
+            if instant > moment:  # which also merges the times that meet at the end of a gap
+                moment = instant
+                yield instant
+
+    def describe(self) -> str:
+        return f"{self.fields.explain()} ({self.zone})"
+
+    def most_per_month(self, now: datetime) -> int:
+        fields, start = self.fields, now.replace(tzinfo=None, day=1) - timedelta(days=1)
+        midnights = CronSim(f"0 0 {self.expression.split(maxsplit=2)[2]}", start)
+        days = takewhile(lambda day: (day - start).days <= 366, midnights)
+        most_days = max(Counter((day.year, day.month) for day in days).values(), default=1)
+        offsets = {self.zone.utcoffset(datetime(now.year, month, 1)) for month in (1, 7)}
+        repeated_hour = self._is_wildcard and len(offsets) > 1
+        return len(fields.minutes) * (len(fields.hours) * most_days + repeated_hour)
+
+    @property
+    def _is_wildcard(self) -> bool:
+        return any(field.startswith("*") for field in self.expression.split()[:2])
+
+    def _from(self, moment: datetime) -> Iterator[datetime]:
+        # On the first pass through a repeated hour, earlier wall times are still to come.
+        local = moment.astimezone(self.zone)
+        repeats_in = local.replace(fold=1).astimezone(UTC) - moment
+        second_passes: list[datetime] = []
+        wildcard = self._is_wildcard
+        for wall in CronSim(self.expression, local.replace(tzinfo=None, fold=0) - repeats_in):
+            found = instants(wall, self.zone) if wildcard else [first_instant(wall, self.zone)]
+            if found:
+                while second_passes and second_passes[0] < found[0]:
+                    yield second_passes.pop(0)
+                yield found[0]
+                second_passes += found[1:]
+
+
+@dataclass(frozen=True)
+class Every:
+    seconds: int
+
+    def after(self, moment: datetime) -> Iterator[datetime]:
+        step = timedelta(seconds=self.seconds)
+        return (_EPOCH + step * number for number in count((moment - _EPOCH) // step + 1))
+
+    def describe(self) -> str:
+        return f"Every {format_duration(self.seconds)}"
+
+    def most_per_month(self, now: datetime) -> int:
+        return -(-31 * 86400 // self.seconds)
+
+
+@dataclass(frozen=True)
+class Once:
+    at: datetime
+
+    def after(self, moment: datetime) -> Iterator[datetime]:
+        return iter([self.at] if self.at > moment else [])
+
+    def describe(self) -> str:
+        return f"Once, at {self.at.isoformat()}"
+
+    def most_per_month(self, now: datetime) -> int:
+        return int(self.at > now)
+
+
+Schedule = Cron | Every | Once
+
+
+def parse_schedule(text: str, zone: tzinfo) -> Schedule:
+    words = " ".join(text.lower().split())
+    if words.startswith("every "):
+        span = words.removeprefix("every ")
+        seconds = parse_duration(span if span[0].isdigit() else f"1{span}")
+        if seconds < 1 or seconds % 1:
+            raise ValueError("write a whole number of seconds or more, such as 'every 30m'")
+        return Every(int(seconds))
+    if re.match(r"[12]\d{3}-\d\d-\d\d", words):
+        return Once(parse_time(words.upper(), zone))
+    return _parse_cron(_MACROS.get(words, words), zone)
+
+
+def parse_time(text: str, zone: tzinfo) -> datetime:
+    """An ISO 8601 time. One with no offset is read in `zone`."""
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else first_instant(moment, zone)
+    except (ValueError, OverflowError):
+        raise ValueError("write an ISO 8601 time, such as 2027-03-01T09:00") from None
+
+
+def _parse_cron(expression: str, zone: tzinfo) -> Cron:
+    fields = expression.split()
+    if len(fields) != 5:
+        raise ValueError(_FORMS)
+    if re.search("[l#]", fields[2] + fields[4]):
+        raise ValueError("Debian cron has no L, W or #; list the days themselves")
+    # To Debian cron `mon-sun` runs to the end of the week.
+    fields[4] = re.sub(r"(?<!sun)(?<!0)-sun", "-7", fields[4])
+    try:
+        CronSim(" ".join(fields), _EPOCH)
+    except CronSimError as error:
+        raise ValueError(f"{str(error).lower()}; {_FORMS}") from None
+    return Cron(" ".join(fields), zone)

@@ -1,0 +1,87 @@
+"""Limits that hold across runs, and the calendar periods that they cover."""
+
+from calendar import monthrange
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from typing import Literal
+
+from cron_runner.spend.amounts import USD, plain
+from cron_runner.spend.terms import Terms
+
+Per = Literal["run", "hour", "day", "week", "month"]
+
+WARNING_SHARE = Decimal("0.8")
+
+
+@dataclass(frozen=True)
+class Period:
+    start: datetime
+    end: datetime
+
+
+@dataclass(frozen=True)
+class Budget:
+    limit: Decimal
+    per: Per
+    zone: tzinfo = UTC
+    server: str | None = None
+    """None counts USD: the model, and every server with a USD value."""
+    job: str | None = None
+    """None counts all jobs together."""
+    unit: str = USD
+    resets_on: int = 1
+
+    def covers(self, terms: Terms) -> bool:
+        return self.server == terms.server if self.server else bool(terms.usd_per_unit)
+
+    def share(self, cost: Decimal, terms: Terms) -> Decimal:
+        """A cost on a covered server, in this budget's unit."""
+        return cost if self.server else cost * (terms.usd_per_unit or 0)
+
+    def period(self, moment: datetime) -> Period | None:
+        """The period that holds `moment`. A budget for each run has none."""
+        local = moment.astimezone(self.zone)
+        today = local.date()
+        match self.per:
+            case "run":
+                return None
+            case "hour":
+                start = local.replace(minute=0, second=0, microsecond=0).astimezone(UTC)
+                return Period(start, start + timedelta(hours=1))
+            case "day":
+                days = today, today + timedelta(days=1)
+            case "week":
+                monday = today - timedelta(days=today.weekday())
+                days = monday, monday + timedelta(weeks=1)
+            case "month":
+                month = today.year * 12 + today.month - 1
+                month -= today < self._reset_day(month)
+                days = self._reset_day(month), self._reset_day(month + 1)
+        return Period(*(datetime.combine(day, time(), self.zone).astimezone(UTC) for day in days))
+
+    def describe(self) -> str:
+        scope = f" on '{self.server}'" if self.server else ""
+        owner = f"job '{self.job}'" if self.job else "all jobs"
+        return f"{plain(self.limit)} {self.unit} per {self.per}{scope} for {owner}"
+
+    def _reset_day(self, months_since_year_zero: int) -> date:
+        year, month = divmod(months_since_year_zero, 12)
+        return date(year, month + 1, min(self.resets_on, monthrange(year, month + 1)[1]))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How much of a budget is used in the current period."""
+
+    budget: Budget
+    spent: Decimal
+    period: Period | None
+
+    @property
+    def left(self) -> Decimal:
+        return self.budget.limit - self.spent
+
+    @property
+    def resets_at(self) -> datetime | None:
+        return self.period.end.astimezone(self.budget.zone) if self.period else None
