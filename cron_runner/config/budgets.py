@@ -20,7 +20,9 @@ class BudgetEntry(Settings):
     never_empty = ("server", "limit", "per", "resets_on")
 
     server: str = ""
-    limit: Annotated[Amount, above_zero("a limit of 0 guards nothing; raise it, or remove the budget")]
+    limit: Annotated[
+        Amount, above_zero("a limit of 0 guards nothing; raise it, or remove the budget")
+    ]
     per: Annotated[Per, AnyCase]
     resets_on: Annotated[int, Field(ge=1, le=31)] = 1
 

@@ -12,6 +12,7 @@ from cron_runner.config.problems import ConfigError, Problem, collected_in
 from cron_runner.config.servers import Server
 from cron_runner.config.values import COST_KEYS
 from cron_runner.spend.spelling import closest, is_near_miss
+from cron_runner.spend.terms import Terms
 
 MOST_SERVERS = 100
 
@@ -20,6 +21,8 @@ MOST_SERVERS = 100
 class Selection:
     servers: dict[str, Server] = field(default_factory=dict)
     skipped: dict[str, ConfigError] = field(default_factory=dict)
+    terms: dict[str, Terms] = field(default_factory=dict)
+    """Of the skipped servers too, where their cost keys can be read."""
     is_named: bool = False
     """The job lists its servers, and so needs every one of them."""
     problems: list[Problem] = field(default_factory=list)
@@ -62,13 +65,7 @@ class Catalog:
         if names or not selection.is_named:
             selection.problems += self.problems
         for name in names:
-            try:
-                server = self._resolve(name, layers, stacker, selection.is_named)
-            except ConfigError as error:
-                selection.skipped[name] = error
-                selection.problems += error.problems if selection.is_named else []
-            else:
-                selection.servers |= {name: server} if server else {}
+            self._choose(name, layers, stacker, selection)
         for stray, meant in _misspelt_overrides(layers).items():
             if meant in selection.servers or stray in own:
                 error = _misspelt(layers[stray][-1].node, meant)
@@ -76,6 +73,19 @@ class Catalog:
                 if meant and selection.servers.pop(meant, None):
                     selection.skipped[meant] = error
         return selection
+
+    def _choose(
+        self, name: str, layers: Mapping[str, list[Layer]], stacker: Stacker, selection: Selection
+    ) -> None:
+        try:
+            if server := self._resolve(name, layers, stacker, selection.is_named):
+                selection.servers[name], selection.terms[name] = server, server.terms
+        except ConfigError as error:
+            selection.skipped[name] = error
+            selection.problems += error.problems if selection.is_named else []
+            if any(layer.connects for layer in layers[name]):
+                with collected_in([]):
+                    selection.terms[name] = stacker.terms(name, layers[name])
 
     def _resolve(
         self, name: str, layers: Mapping[str, list[Layer]], stacker: Stacker, is_needed: bool
@@ -128,7 +138,8 @@ class Catalog:
         """Hermes enables many plugins that are not packages. A server's own may hold its limit."""
         name = Path(str(node.value)).name
         problem = node.problem(
-            f"there is no package at plugins/{name}/plugin.json; put it there, or remove the entry"
+            f"there is no package at plugins/{name}/plugin.json; put it there, or remove the entry",
+            is_absence=True,
         )
         self.warnings.append(problem)
         for server, layers in self.layers.items():

@@ -73,7 +73,9 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigE
     if source.lstrip(" ").startswith("\t"):
         remedy = "indent with spaces, not tabs"
     elif error.context_mark and error.context_mark.line + 1 != line:
-        remedy = f"check the indentation, quotes and brackets from line {error.context_mark.line + 1}"
+        remedy = (
+            f"check the indentation, quotes and brackets from line {error.context_mark.line + 1}"
+        )
     else:
         remedy = "check the indentation, and quote any value that holds : # * @ or ${"
     return ConfigError.at(Place(path, line), f"{error.problem}; {remedy}")

@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 
 from cron_runner.config import files
 from cron_runner.config.budgets import BudgetEntry
-from cron_runner.config.jobs import Job, Notify, load_job
+from cron_runner.config.jobs import Job, Notify, load_job, note_secret_urls
 from cron_runner.config.nodes import Node
 from cron_runner.config.problems import ConfigError, Place
 from cron_runner.config.settings import Settings, salvage, without_foreign_keys
@@ -23,7 +23,13 @@ if TYPE_CHECKING:
     from cron_runner.config.catalog import Catalog
 
 _SUFFIXES = (".yaml", ".yml")
-_CHECKED_WHEN_NEEDED = ("model", "mcp_servers", "providers", "custom_providers", "command_allowlist")
+_CHECKED_WHEN_NEEDED = (
+    "model",
+    "mcp_servers",
+    "providers",
+    "custom_providers",
+    "command_allowlist",
+)
 
 
 def _store(url: str) -> str:
@@ -54,8 +60,8 @@ class ConfigEntry(Settings):
 
 
 def find_home(given: Path | None, job: str | None = None) -> Path:
-    if given:
-        return given.expanduser().resolve()
+    if chosen := given or os.environ.get("CRON_RUNNER_HOME"):
+        return Path(os.path.expanduser(chosen)).resolve()
     if job and _is_path(job) and (folder := Path(os.path.abspath(job)).parent).name == "jobs":
         return folder.parent.resolve()
     return Path.cwd() if os.path.isdir("jobs") else Path.home().resolve() / ".cron-runner"
@@ -78,12 +84,15 @@ class Home:
         if any(each.place.key in ("state_dir", "store") for each in self.problems):
             raise ConfigError(*self.problems)
         self.state_dir = path / os.path.expanduser(self.entry.state_dir)
-        self.variables.secrets.consider("store", self.entry.store)
+        note_secret_urls(self.entry.notify, self.entry.store, self.variables)
         self.zone: tzinfo = self.entry.timezone or _host_zone(self.node)
 
     @cached_property
     def job_files(self) -> dict[str, list[Path]]:
         return _yaml_files(self.path / "jobs")
+
+    def forget_job_files(self) -> None:
+        self.__dict__.pop("job_files", None)
 
     @cached_property
     def catalog(self) -> "Catalog":
@@ -100,7 +109,7 @@ class Home:
         path = self.path / "jobs" / name_or_path
         usual = [each for suffix in _SUFFIXES if os.path.isfile(each := Path(f"{path}{suffix}"))]
         # Listing the folder is left for last: with a thousand jobs it is most of a small run.
-        found = usual or self.job_files.get(name_or_path) or self.job_files.get(_stem(path.name))
+        found = usual or self.job_files.get(name_or_path) or self.job_files.get(job_name(path.name))
         if not found:
             nearest = closest(name_or_path, self.job_files)
             remedy = f"did you mean '{nearest}'?" if nearest else "`cron-runner init DIR` makes one"
@@ -108,11 +117,14 @@ class Home:
         return self.load(found)
 
     def jobs(self) -> list[Job]:
+        self.require_jobs_folder()
+        return [self.load(paths) for paths in self.job_files.values()]
+
+    def require_jobs_folder(self) -> None:
         if not os.path.isdir(self.path / "jobs"):
             raise ConfigError.at(
                 Place(self.path), "has no jobs folder; give --home, or run `cron-runner init DIR`"
             )
-        return [self.load(paths) for paths in self.job_files.values()]
 
     def load(self, paths: list[Path]) -> Job:
         job = load_job(paths[0], self.variables, self.zone)
@@ -138,7 +150,8 @@ def _host_zone(config: Node) -> tzinfo:
         raise config.error("the host's time zone has no name; set `timezone`") from None
 
 
-def _stem(name: str) -> str:
+def job_name(name: str) -> str:
+    """Empty for a file that is no job, such as an editor's backup."""
     stem, suffix = os.path.splitext(name)
     return stem if suffix.lower() in _SUFFIXES and not name.startswith(".") else ""
 
@@ -151,8 +164,8 @@ def _yaml_files(folder: Path) -> dict[str, list[Path]]:
     except OSError as error:
         raise ConfigError.at(Place(folder), f"cannot be read: {error.strerror}") from None
     found: dict[str, list[Path]] = {}
-    for name in filter(_stem, names):
-        found.setdefault(_stem(name), []).append(folder / name)
+    for name in filter(job_name, names):
+        found.setdefault(job_name(name), []).append(folder / name)
     return found
 
 

@@ -39,7 +39,7 @@ def _layer(node: Node, project: Path | None) -> Layer:
         keys["url"] = node["serverUrl"]
     if not node["envFile"].is_unset and node["env"].is_unset:
         remedy = "is not read; put its variables in .env, and list them under this server's `env`"
-        keys["env"] = replace(node["envFile"], fault=remedy)
+        keys["env"] = replace(node["envFile"], fault=remedy, is_expanded=True)
     if project and "command" in keys:
         keys.setdefault("cwd", Node(str(project), node.place))
     return Layer(node.holding(keys), workspace(project) if project else {})

@@ -105,6 +105,20 @@ class Job:
             return None
         return parse_schedule(self.entry.schedule, self.zone)
 
+    @property
+    def is_unreadable(self) -> bool:
+        """Too broken to say when it is due. Every wake-up of it fails, so that someone hears."""
+        return bool(self.problems and self.entry.enabled and not self.schedule)
+
+    @property
+    def timer_key(self) -> str:
+        """What the job's systemd units depend on. When it changes, they are stale."""
+        return f"{self.schedule}, timeout {self.entry.timeout:g}"
+
+    @property
+    def edited_at(self) -> float:
+        return self.path.stat().st_mtime
+
 
 def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
     node = Node({}, Place(path, 1))
@@ -118,4 +132,10 @@ def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
         entry, problems = salvage(JobEntry, node.holding(own))
         if node["prompt"].is_unset and node["steps"].is_unset:
             problems.append(node.problem("needs a `prompt` or `steps`; add one"))
+    note_secret_urls(entry.notify, entry.ping_url, variables)
     return Job(path.stem, path, node, entry, problems, entry.timezone or default_zone)
+
+
+def note_secret_urls(notify: Notify | None, url: str | None, variables: Variables) -> None:
+    for each in [*(notify.urls if notify else ()), url or ""]:
+        variables.secrets.consider("", each)

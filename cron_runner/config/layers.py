@@ -112,7 +112,7 @@ class Stacker:
 
 
 def _parts_in_force(layers: Sequence[Layer]) -> list[Node]:
-    """Each layer less what a later one replaces. Cost keys stay, so that all of them are checked."""
+    """Each layer less what a later one replaces. Cost keys stay, so that all are checked."""
     parts: list[Node] = []
     replaced: set[str] = set()
     for layer in reversed(layers):
@@ -147,9 +147,9 @@ def _fold_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tupl
 def _check(
     name: str, entry: ServerEntry, prices: Mapping[str, Price], layers: Sequence[Layer]
 ) -> None:
-    def error(key: str, message: str) -> ConfigError:
+    def error(key: str, message: str, *, is_absence: bool = False) -> ConfigError:
         setters = [layer.node[key] for layer in layers if layer.sets(key)]
-        return (setters or [layers[-1].node])[-1].error(message)
+        return (setters or [layers[-1].node])[-1].error(message, is_absence=is_absence)
 
     if name == MODEL:
         raise layers[-1].node.error("the name `model` is kept for the model's own spend; rename it")
@@ -167,6 +167,7 @@ def _check(
             "auth",
             "this server needs a browser login, which nobody is there to do; set "
             "`oauth: {client_id: ..., client_secret: ...}`, or send a token in `headers`",
+            is_absence=True,
         )
 
 

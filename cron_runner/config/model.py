@@ -26,7 +26,14 @@ _HERMES_APIS = {
 }
 _PRICE_LINE = "price: {input_per_mtok: 3, output_per_mtok: 15}"
 _RUNNERS_FIELDS = {"n", "best_of", "n_predict", "model", "models", "stream", "messages", "input"}
-_RUNNERS_FIELDS |= {"tools", "max_tokens", "max_completion_tokens", "max_output_tokens"}
+_RUNNERS_FIELDS |= {
+    "tools",
+    "system",
+    "instructions",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+}
 
 
 def _api(value: Any) -> str:
@@ -94,8 +101,12 @@ class Model:
         return f"{self.provider}/{self.name}"
 
     @property
-    def is_paid(self) -> bool:
-        return self.tariff is not None and self.tariff != FlatTariff()
+    def is_free(self) -> bool:
+        return self.tariff == FlatTariff()
+
+    def url_of(self, path: str) -> str:
+        base, mark, query = self.base_url.partition("?")
+        return f"{base.rstrip('/')}/{path}{mark}{query}"
 
 
 def resolve_model(layers: Sequence[Node], config: Node, variables: Variables) -> Model:
@@ -173,7 +184,7 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
     if not api_key and provider.key_variables and provider.owns(base_url):
         api_key = next(filter(None, map(variables.get, provider.key_variables)), "").strip()
         if not api_key:
-            raise node.error(variables.unset(provider.key_variables[0]))
+            raise node.error(variables.unset(provider.key_variables[0]), is_absence=True)
     variables.secrets.consider("base_url", base_url)
     if api_key and (provider.key_variables or not api_key.isalpha() or len(api_key) >= 16):
         variables.secrets.add(api_key)  # but not a stand-in such as "ollama"

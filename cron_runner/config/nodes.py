@@ -80,13 +80,13 @@ class Node:
 
     def faults(self) -> Iterator[Problem]:
         if self.fault:
-            yield self.problem(self.fault)
+            yield Problem(self.place, self.fault, is_absence=self.is_expanded)
         if isinstance(self.value, dict | list):
             for node in self.value.values() if isinstance(self.value, dict) else self.value:
                 yield from node.faults()
 
-    def problem(self, message: str) -> Problem:
-        return Problem(self.place, message)
+    def problem(self, message: str, *, is_absence: bool = False) -> Problem:
+        return Problem(self.place, message, is_absence)
 
-    def error(self, message: str) -> ConfigError:
-        return ConfigError(self.problem(message))
+    def error(self, message: str, *, is_absence: bool = False) -> ConfigError:
+        return ConfigError(self.problem(message, is_absence=is_absence))

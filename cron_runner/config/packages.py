@@ -34,7 +34,9 @@ class _Author(Settings):
 
 
 class _Manifest(Settings):
-    name: Annotated[str, StringConstraints(max_length=64, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")]
+    name: Annotated[
+        str, StringConstraints(max_length=64, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$")
+    ]
     version: str = ""
     description: str = ""
     author: _Author | None = None

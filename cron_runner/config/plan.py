@@ -1,7 +1,7 @@
 """All that one run needs from the files, with every layer applied."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from cron_runner.config.budgets import escapes, idle
@@ -11,6 +11,7 @@ from cron_runner.config.jobs import Job
 from cron_runner.config.layers import Stacker
 from cron_runner.config.model import MODEL_KEYS, Model, resolve_model
 from cron_runner.config.nodes import Node
+from cron_runner.config.overrides import Overrides
 from cron_runner.config.problems import ConfigError, Place, Problem, collected_in
 from cron_runner.config.providers import KEY_VARIABLES
 from cron_runner.config.settings import without_foreign_keys
@@ -25,15 +26,6 @@ _WATCHED_UNDER_MODEL |= {"provider", "base_url", "api_key"}
 
 
 @dataclass(frozen=True)
-class Overrides:
-    """What the command line changes."""
-
-    model: str | None = None
-    base_url: str | None = None
-    spend_limits: Mapping[str, Decimal] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Plan:
     job: Job
     selection: Selection
@@ -41,9 +33,15 @@ class Plan:
     """None for a job that runs its steps."""
     terms: dict[str, Terms]
     """By server, the model among them."""
+    budgeted_terms: dict[str, Terms]
+    """Those, and the terms of the other servers that a shared budget counts."""
     budgets: list[Budget]
     problems: list[Problem]
     """Any of these stops the run."""
+
+    def require_sound(self) -> None:
+        if self.problems:
+            raise ConfigError(*self.problems)
 
 
 def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
@@ -58,16 +56,16 @@ def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
         with collected_in(problems):
             model = _model(home, job, overrides)
     problems += [*selection.problems, *_unknown_references(home, job, selection, model)]
-    terms = {name: server.terms for name, server in selection.servers.items()}
-    budgets = _budgets(home, job, terms, selection, problems)
-    terms |= {MODEL: model.terms} if model else {}
+    shared = shared_terms(home) if home.entry.budgets else {}
+    budgets = _budgets(home, job, shared, selection, problems)
+    terms = selection.terms | ({MODEL: model.terms} if model else {})
     if not problems:
         with collected_in(problems):
             terms |= _new_limits(terms, overrides.spend_limits)
     if model and not model.tariff:
         is_limited = terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)
         problems += [model.missing_price] if is_limited else []
-    return Plan(job, selection, model, terms, budgets, problems)
+    return Plan(job, selection, model, terms, shared | terms, budgets, problems)
 
 
 def stacker(home: Home, job: Job | None = None) -> Stacker:
@@ -81,10 +79,10 @@ def stacker(home: Home, job: Job | None = None) -> Stacker:
 
 def shared_terms(home: Home) -> dict[str, Terms]:
     """The cost keys of config.yaml's servers, whether or not they could start."""
-    terms = {}
+    terms, stack = {}, stacker(home)
     for name, layers in home.catalog.layers.items():
         with collected_in([]):  # reported to the jobs that use the server
-            terms[name] = stacker(home).terms(name, layers)
+            terms[name] = stack.terms(name, layers)
     return terms
 
 
@@ -123,7 +121,9 @@ def _unknown_references(
         if name in selection.skipped:
             yield from selection.skipped[name].problems
         elif name not in servers:
-            hint = f"did you mean `{closest(name, servers)}`?" if servers else "add it to mcp_servers"
+            hint = (
+                f"did you mean `{closest(name, servers)}`?" if servers else "add it to mcp_servers"
+            )
             node = job.node.find(["steps", number, "tool"])
             yield node.problem(f"the job has no server '{name}'; {hint}")
     for number, name in enumerate(job.entry.context_from):
@@ -133,12 +133,11 @@ def _unknown_references(
 
 
 def _budgets(
-    home: Home, job: Job, terms: dict[str, Terms], selection: Selection, problems: list[Problem]
+    home: Home, job: Job, shared: dict[str, Terms], selection: Selection, problems: list[Problem]
 ) -> list[Budget]:
-    shared = shared_terms(home) if home.entry.budgets else {}
     scopes = [
         (home.entry.budgets, home.node, None, shared, home.catalog.layers.keys() - shared.keys()),
-        (job.entry.budgets, job.node, job.name, terms, selection.skipped.keys()),
+        (job.entry.budgets, job.node, job.name, selection.terms, selection.skipped.keys()),
     ]
     budgets = []
     for entries, file, owner, known, broken in scopes:
@@ -147,8 +146,8 @@ def _budgets(
             budgets.append(budget)
             if budget.server not in broken:
                 problems += idle(budget, node, known)
-            for name, each in terms.items():
-                problems += escapes(budget, node, each, shared.get(name))
+            for name, server in selection.servers.items():
+                problems += escapes(budget, node, server.terms, shared.get(name))
     return budgets
 
 

@@ -25,6 +25,8 @@ class Place:
 class Problem:
     place: Place
     message: str
+    is_absence: bool = False
+    """A variable, a package or a login is missing, which matters only to a job that needs it."""
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"

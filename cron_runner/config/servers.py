@@ -142,5 +142,13 @@ class Server:
     dropped_prices: tuple[str, ...] = ()
     withheld_variables: tuple[str, ...] = ()
 
+    @property
+    def warnings(self) -> list[str]:
+        notes = {
+            "`tool_costs` drops these inherited prices (use `extra_costs`)": self.dropped_prices,
+            "its package is not given these, as unset or the model's key": self.withheld_variables,
+        }
+        return [f"'{self.name}': {note}: {', '.join(of)}" for note, of in notes.items() if of]
+
     def path(self, written: str) -> Path:
         return self.home / os.path.expanduser(written)

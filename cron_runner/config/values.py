@@ -88,7 +88,9 @@ def _json(value: Any) -> Any:
 
 def _no_cost_keys(table: T) -> T:
     if isinstance(table, dict) and (lost := COST_KEYS & table.keys()):
-        raise ValueError(f"{min(lost)} is indented under this key, where it does nothing; move it out")
+        raise ValueError(
+            f"{min(lost)} is indented under this key, where it does nothing; move it out"
+        )
     return table
 
 

@@ -59,7 +59,7 @@ class Variables:
 
         expanded, references = REFERENCE.subn(value_of, text)
         if unset:
-            return replace(node, fault=self.unset(unset[0]))
+            return replace(node, fault=self.unset(unset[0]), is_expanded=True)
         return replace(node, value=expanded, is_expanded=True) if references else node
 
     def unset(self, name: str) -> str:

@@ -34,6 +34,9 @@ class Cron:
     expression: str
     zone: tzinfo
 
+    def __str__(self) -> str:
+        return f"{self.expression} {self.zone}"
+
     @property
     def fields(self) -> CronSim:
         return CronSim(self.expression, _EPOCH)
@@ -79,6 +82,9 @@ class Cron:
 class Every:
     seconds: int
 
+    def __str__(self) -> str:
+        return f"every {self.seconds}s"
+
     def after(self, moment: datetime) -> Iterator[datetime]:
         step = timedelta(seconds=self.seconds)
         return (_EPOCH + step * number for number in count((moment - _EPOCH) // step + 1))
@@ -94,6 +100,9 @@ class Every:
 class Once:
     at: datetime
 
+    def __str__(self) -> str:
+        return self.at.isoformat()
+
     def after(self, moment: datetime) -> Iterator[datetime]:
         return iter([self.at] if self.at > moment else [])
 
@@ -105,6 +114,7 @@ class Once:
 
 
 Schedule = Cron | Every | Once
+"""The store keeps each one's `str`, to notice an edit."""
 
 
 def parse_schedule(text: str, zone: tzinfo) -> Schedule:

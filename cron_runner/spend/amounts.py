@@ -1,6 +1,7 @@
 """Amounts of money or credits, which are always `Decimal`."""
 
 from decimal import Decimal
+from typing import Any
 
 ZERO = Decimal(0)
 USD = "USD"
@@ -19,8 +20,23 @@ def tidy(amount: Decimal) -> Decimal:
     return Decimal(plain(amount))
 
 
+def tidy_all(data: Any) -> Any:
+    """The same data, with every amount in it fit for JSON."""
+    if isinstance(data, dict):
+        return {key: tidy_all(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return [tidy_all(item) for item in data]
+    return tidy(data) if isinstance(data, Decimal) else data
+
+
 def against(spent: Decimal, limit: Decimal | None, unit: str) -> str:
     """Spend beside its limit, as in `40 of 100 credits`."""
     if limit is None:
         return f"{plain(spent)} {unit} (no limit)"
     return f"{plain(spent)} of {plain(limit)} {unit}"
+
+
+def rounded(amount: Decimal) -> str:
+    """For the eye, in a table or a chart: cents from 10 up, and four figures below."""
+    places = 2 if amount.copy_abs() >= 10 else min(3 - amount.adjusted(), MOST_PLACES)
+    return f"{tidy(round(amount, places)):,f}"

@@ -1,12 +1,12 @@
 """Limits that hold across runs, and the calendar periods that they cover."""
 
 from calendar import monthrange
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Literal
 
-from cron_runner.spend.amounts import USD, plain
+from cron_runner.spend.amounts import USD, ZERO, plain
 from cron_runner.spend.terms import Terms
 
 Per = Literal["run", "hour", "day", "week", "month"]
@@ -77,10 +77,16 @@ class Standing:
     budget: Budget
     spent: Decimal
     period: Period | None
+    asked: Decimal = ZERO
+    """What a call would add, in the budget's unit."""
 
     @property
     def left(self) -> Decimal:
         return self.budget.limit - self.spent
+
+    def crossed_by(self, cost: Decimal, terms: Terms) -> "Standing | None":
+        asked = self.budget.share(cost, terms) if self.budget.covers(terms) else ZERO
+        return replace(self, asked=asked) if asked and asked > self.left else None
 
     @property
     def resets_at(self) -> datetime | None:

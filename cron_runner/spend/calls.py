@@ -26,6 +26,11 @@ class Call:
     rule: Rule
     arguments: Mapping[str, Any]
 
+    @property
+    def names(self) -> dict[str, str]:
+        """How the log knows the call."""
+        return {"server": self.rule.server, "tool": self.rule.tool, "call_id": self.id}
+
     @cached_property
     def fingerprint(self) -> str:
         """The same for identical calls."""
@@ -60,6 +65,20 @@ class Refusal:
     @property
     def cost(self) -> Decimal:
         return self.quote.cost if self.quote else ZERO
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """What the log says of the price, and of the limit or budget that it would cross."""
+        spent, limit, unit = self.account.spent, self.account.limit, self.account.unit
+        figures: dict[str, Any] = {"reason": self.reason, "cost": self.cost}
+        if self.budget:
+            budget, resets_at = self.budget.budget, self.budget.resets_at
+            spent, limit, unit = self.budget.spent, budget.limit, budget.unit
+            figures |= {"cost": self.budget.asked, "budget": budget.describe()}
+            figures["resets_at"] = resets_at.isoformat() if resets_at else None
+        if self.quote and self.quote.working:
+            figures["pricing"] = self.quote.working
+        return figures | {"spent": spent, "spend_limit": limit, "unit": unit}
 
     @property
     def message(self) -> str:

@@ -5,7 +5,7 @@
 - Nothing here waits, so no other call comes between a check and its charge.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -32,7 +32,7 @@ class Gate:
         """Fingerprints of paid calls that may or may not have run."""
         self._books = books
 
-    def admit(self, call: Call, *, approved: bool = False) -> Charge | Refusal:
+    def admit(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
         rule, account = call.rule, self.ledger[call.rule.server]
 
         def refuse(reason: Reason, why: str, quote: Quote | None = None) -> Refusal:
@@ -46,9 +46,9 @@ class Gate:
             return refuse("unpriced", str(unpriced))
         if self.unknown and call.fingerprint in self.unknown:
             return refuse("duplicate", "the same call was sent before, and may have run", quote)
-        if not approved and not account.fits(quote.cost):
+        if not account.fits(quote.cost) and "spend_limit" not in waived:
             return refuse("spend_limit", "it would cross the spend limit", quote)
-        if not approved and not rule.trusted:
+        if not rule.trusted and "untrusted" not in waived:
             return refuse("untrusted", "the server is untrusted and the tool not approved", quote)
         written = self._books.charge(call, quote)
         if isinstance(written, Standing):
@@ -60,8 +60,8 @@ class Gate:
         """Take in the true cost. It lowers the charge only where it is known to be final."""
         rule = charge.call.rule
         cost = reported if rule.price.reported_final else max(reported, charge.cost)
-        self._books.settle(charge, cost - charge.cost, reported)
         self.ledger[rule.server].spent += cost - charge.cost
+        self._books.settle(charge, cost - charge.cost, reported)
 
 
 def _over(standing: Standing) -> str:

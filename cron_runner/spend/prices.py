@@ -113,10 +113,6 @@ class Price:
             raise Unpriced("its price is too large to count")
         return Quote(cost, working)
 
-    def reported_in(self, result: Any) -> Decimal | None:
-        """The cost that the server's result names, if it names a sensible one."""
-        return amount_at(result, self.reported) if self.reported else None
-
     def describe(self, unit: str) -> str:
         """The rule in words, as in `5-20 credits (per animation)`."""
         ends = dict.fromkeys([plain(self.low), plain(self.high)])

@@ -1,0 +1,1 @@
+"""Reports on spend, made from logs and nothing else."""

@@ -1,0 +1,63 @@
+"""Finds single runs in a state's logs, by searching bytes and decoding only what matches."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cron_runner.audit.reader import FORMAT_VERSION, UNDECODABLE, pieces
+from cron_runner.audit.sources import blocks, day_files
+
+Fields = dict[str, Any]
+
+_decoder = msgspec.json.Decoder(Fields, float_hook=Decimal)
+
+
+def events_of(folder: Path, run_id: str, since_day: str = "") -> list[Fields]:
+    """In order. `run_id` may be a prefix, and then several runs may answer to it."""
+    paths = [path for path in day_files(folder) if path.name >= since_day]
+    pattern = re.escape(f'"{run_id}'.encode())
+    found = (event for path in paths for event in _holding(path, pattern))
+    by_number = {(each["run_id"], each["seq"]): each for each in found}
+    return [by_number[key] for key in sorted(by_number) if key[0].startswith(run_id)]
+
+
+def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fields]]:
+    """Newest first, each as its `run_started` and, if it has one, its `run_finished`."""
+    endings: dict[str, Fields] = {}
+    runs: list[list[Fields]] = []
+    names = [msgspec.json.encode(job) for job in jobs]
+    for path in reversed(day_files(folder)):
+        starts = {}
+        for event in _holding(path, b'"run_(?:started|finished)"', also=names):
+            if event["event"] == "run_finished":
+                endings[event["run_id"]] = event
+            elif not jobs or event["job"] in jobs:
+                starts[event["run_id"]] = event
+        for start in sorted(starts.values(), key=lambda each: each["timestamp"], reverse=True):
+            runs.append([start, *filter(None, [endings.pop(start["run_id"], None)])])
+        if len(runs) >= count:
+            break
+    return runs[:count]
+
+
+def _holding(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Iterator[Fields]:
+    search = re.compile(pattern)
+    for block in blocks(path, Counter()):
+        if also and not any(name in block for name in also):
+            continue
+        for found in search.finditer(block):
+            start, end = block.rfind(b"\n", 0, found.start()) + 1, block.find(b"\n", found.end())
+            for piece in filter(None, pieces(block[start : end if end >= 0 else None])):
+                with suppress(*UNDECODABLE):
+                    event = _decoder.decode(piece)
+                    if (
+                        event.get("v") == FORMAT_VERSION
+                        and {"run_id", "seq", "job"} <= event.keys()
+                    ):
+                        yield event

@@ -1,0 +1,101 @@
+"""A run on a terminal: each call as it ends, live bars against the limits, and a receipt."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from cron_runner.audit.receipt import Receipt
+from cron_runner.cli import receipts
+from cron_runner.cli.output import STYLES
+from cron_runner.redaction import printable
+from cron_runner.run.order import Approval
+
+ANSWER_SECONDS = 300
+
+_ANSWERS: dict[str, Approval] = {"o": "once", "once": "once", "y": "once", "yes": "once"}
+_ANSWERS |= {"r": "run", "run": "run", "for this run": "run"}
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.receipt = Receipt()
+        self._console = Console(stderr=True, soft_wrap=True)
+        self._spinner = Spinner("dots")
+        self._live = Live(console=self._console, transient=True, refresh_per_second=8)
+
+    def __call__(self, event: Mapping[str, Any], line: bytes) -> None:
+        with suppress(OSError):  # a closed terminal never stops a run
+            self._show(event)
+
+    def pause(self) -> None:
+        self._live.stop()
+
+    def print_receipt(self, folder: Path, home: Path | None) -> None:
+        receipt = self.receipt
+        lines = receipts.spend_lines(receipt)
+        if (error := receipt.end["error"]) and error not in [
+            call.message for call in receipt.calls
+        ]:
+            lines += error.splitlines()
+        lines += [f"Files: {receipts.short_path(folder)}"] if receipt.calls else []
+        if command := receipts.continue_command(receipt, home):
+            lines.append(f"To go on: {command}")
+        self._print(f"\n{receipts.headline(receipt)}", f"bold {STYLES[receipt.end['status']]}")
+        for line in lines:
+            self._print(f"  {line}")
+
+    def _show(self, event: Mapping[str, Any]) -> None:
+        kind = event["event"]
+        if kind == "run_started":
+            self.receipt = Receipt()
+        elif event["run_id"] != self.receipt.start.get("run_id"):  # a killed run's ending
+            said = event.get("error") or event.get("message")
+            return self._print(f"{event['job']}, run {event['run_id']}: {said}", "yellow")
+        receipt, warnings = self.receipt, len(self.receipt.warnings)
+        call = receipt.in_flight.get(event.get("call_id", ""))
+        receipt.add(event)
+        if kind in ("call_finished", "call_refused"):
+            call = call or receipt.calls[-1]
+            self._print(receipts.call_line(call), "" if call.outcome == "ok" else "yellow")
+        for warning in receipts.warning_lines(receipt)[warnings:]:
+            self._print(warning, "yellow")
+        if receipt.status:
+            self.pause()
+        elif self._console.is_terminal:
+            self._live.update(self._bars())
+            self._live.start()
+
+    def _bars(self) -> RenderableType:
+        flying = [f"{line.server}/{line.tool}" for line in self.receipt.in_flight.values()]
+        more = f" and {len(flying) - 1} more" if len(flying) > 1 else ""
+        self._spinner.update(text=Text(printable(flying[0] + more if flying else "working")))
+        lines = map(printable, receipts.spend_lines(self.receipt))
+        return Group(self._spinner, *map(Text, lines))
+
+    def _print(self, text: str, style: str = "") -> None:
+        self._console.print(Text(printable(text), style))
+
+
+class PersonAtTerminal:
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+
+    async def ask(self, question: str) -> Approval:
+        if self._progress:
+            self._progress.pause()
+        prompt = f"\n{printable(question)}\n[o]nce, for this [r]un, or [N]o? "
+        with suppress(OSError), anyio.move_on_after(ANSWER_SECONDS):
+            print(prompt, end="", file=sys.stderr, flush=True)
+            await anyio.wait_readable(sys.stdin.fileno())
+            typed = os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
+            return _ANSWERS.get(typed.strip().lower(), "no")
+        return "no"

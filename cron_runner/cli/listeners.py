@@ -1,0 +1,44 @@
+"""A run's events on stderr, one line each. A closed stderr never stops a run."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from cron_runner.redaction import printable
+from cron_runner.spend.amounts import plain
+
+_HEAD = ("v", "event", "level", "timestamp", "job", "run_id", "seq")
+
+
+def wants_console(log_format: str | None) -> bool:
+    return log_format == "console" if log_format else sys.stderr.isatty()
+
+
+def json_line(event: Mapping[str, Any], line: bytes) -> None:
+    with suppress(OSError):
+        while line:
+            line = line[os.write(2, line) :]
+
+
+def text_line(event: Mapping[str, Any], line: bytes) -> None:
+    origin = f"{event['job']} {event['run_id'][:8]} " if "run_id" in event else ""
+    text = f"{event['timestamp'][:19]}Z {origin}{event['event']} {in_words(event)}"
+    json_line(event, printable(text).encode(errors="replace") + b"\n")
+
+
+def in_words(event: Mapping[str, Any]) -> str:
+    if "message" in event:
+        return str(event["message"])
+    return _pairs({key: value for key, value in event.items() if key not in _HEAD})
+
+
+def _pairs(fields: Mapping[str, Any]) -> str:
+    def word(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return f"({_pairs(value)})"
+        return plain(value) if isinstance(value, Decimal) else str(value)
+
+    return " ".join(f"{key}={word(value)}" for key, value in fields.items() if value is not None)

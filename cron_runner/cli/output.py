@@ -1,0 +1,88 @@
+"""Tables and JSON on stdout."""
+
+import sys
+from collections.abc import Collection, Sequence
+from datetime import datetime, tzinfo
+from decimal import Decimal
+from typing import Any
+
+import click
+import msgspec
+
+from cron_runner.redaction import printable
+from cron_runner.spend.amounts import rounded, tidy_all
+
+MOST_STYLED_ROWS = 1000
+"""rich takes about a millisecond a row."""
+
+STYLES = {"ok": "green", "refused": "yellow", "skipped": "dim", "running": "cyan"}
+STYLES |= dict.fromkeys(["failed", "timed_out", "interrupted", "error", "unbounded"], "red")
+
+
+def print_json(data: Any) -> None:
+    encoded = msgspec.json.Encoder(decimal_format="number").encode(tidy_all(data))
+    click.echo(msgspec.json.format(encoded, indent=2))
+
+
+def print_table(
+    columns: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    numbers: Collection[str] = (),
+    err: bool = False,
+) -> None:
+    """A column that is empty in every row is left out."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    used = [index for index in range(len(columns)) if any(row[index] for row in cells)]
+    header, *body = ([row[index] for index in used] for row in [columns, *cells])
+    on_the_right = [name in numbers for name in header]
+    if (sys.stderr if err else sys.stdout).isatty() and len(body) <= MOST_STYLED_ROWS:
+        return _print_styled(header, body, on_the_right, err)
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    layout = "  ".join(
+        f"{{:{'>' if right else '<'}{width}}}"
+        for width, right in zip(widths, on_the_right, strict=True)
+    )
+    click.echo("\n".join(layout.format(*row).rstrip() for row in [header, *body]), err=err)
+
+
+def bar(spent: Decimal, limit: Decimal | None, width: int = 10) -> str:
+    """Full only at the limit, and empty only at nothing."""
+    if not limit:
+        return ""
+    filled = width if spent >= limit else max(int(width * spent / limit), int(spent > 0))
+    return "█" * filled + "░" * (width - filled)
+
+
+def local_time(moment: datetime | str | None, zone: tzinfo | None = None) -> str:
+    moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M}" if moment else ""
+
+
+def warn(message: object) -> None:
+    click.echo(f"Warning: {printable(str(message))}", err=True)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, Decimal):
+        return rounded(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return " ".join(printable(value or "").split())
+
+
+def _print_styled(
+    header: list[str], body: list[list[str]], on_the_right: list[bool], err: bool
+) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, name in enumerate(header):
+        # Short columns stay whole, so that it is the long ones that fold in a narrow terminal.
+        is_short = on_the_right[index] or all(len(row[index]) <= 16 for row in body)
+        justify: Any = "right" if on_the_right[index] else "left"
+        table.add_column(name, justify=justify, no_wrap=is_short, overflow="fold")
+    for row in body:
+        table.add_row(*(Text(cell, STYLES.get(cell.partition(":")[0], "")) for cell in row))
+    Console(stderr=err).print(table)

@@ -1,0 +1,62 @@
+"""A run for a person to read: line by line as it happens, and as a receipt."""
+
+import os
+import shlex
+from pathlib import Path
+
+from cron_runner.audit.receipt import Line, Receipt
+from cron_runner.cli.listeners import in_words
+from cron_runner.cli.output import bar
+from cron_runner.schedule.durations import format_duration
+from cron_runner.spend.amounts import ZERO, against, plain, rounded
+from cron_runner.spend.terms import MODEL
+
+
+def call_line(line: Line) -> str:
+    cost = f"{rounded(line.cost)} {line.unit}" if line.cost else "free"
+    notes = [line.pricing, "approved" * line.is_approved]
+    said = "".join(f" ({note})" for note in notes if note)
+    return f"{line.outcome:<8} {line.message or f'{line.server}/{line.tool}  {cost}{said}'}"
+
+
+def headline(receipt: Receipt, status: str | None = None) -> str:
+    took = format_duration(round(receipt.duration_ms / 1000, 1))
+    return f"{receipt.job}: {receipt.status or status} after {took}, run {receipt.run_id}"
+
+
+def spend_lines(receipt: Receipt) -> list[str]:
+    shown = {name: each for name, each in receipt.ledger.items() if each.spent or each.limit}
+    width = max(map(len, shown), default=0)
+    return [
+        f"{name:<{width}}  {bar(each.spent, each.limit, 20):<20}  "
+        + against(each.spent, each.limit, each.unit)
+        for name, each in shown.items()
+    ]
+
+
+def warning_lines(receipt: Receipt) -> list[str]:
+    return [f"{event['event']}: {in_words(event)}" for event in receipt.warnings]
+
+
+def continue_command(receipt: Receipt, home: Path | None) -> str | None:
+    """With what it takes to get past the refusals, where a flag can. `home` is given if needed."""
+    has_begun = receipt.calls or "continues" in receipt.start
+    if receipt.status in (None, "ok", "skipped") or not has_begun:
+        return None
+    words = ["run-job", "--continue", receipt.run_id, *(["--home", str(home)] if home else [])]
+    for server, account in receipt.ledger.items():
+        over = [
+            line for line in receipt.calls if line.server == server and line.reason == "spend_limit"
+        ]
+        if over:
+            wanted = account.spent + sum((line.cost for line in over), ZERO)
+            wanted = max(wanted, 2 * (account.limit or ZERO)) if server == MODEL else wanted
+            words += ["--spend-limit", f"{server}={plain(wanted)}"]
+        elif server in receipt.start.get("spend_limit_overrides", {}):
+            words += ["--spend-limit", f"{server}={plain(account.limit or ZERO)}"]
+    words += ["--ask"] * any(line.reason == "untrusted" for line in receipt.calls)
+    return shlex.join(words)
+
+
+def short_path(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

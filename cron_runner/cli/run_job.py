@@ -1,0 +1,126 @@
+"""The `run-job` command."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+import click
+
+from cron_runner.cli import common
+from cron_runner.cli.listeners import json_line, wants_console
+from cron_runner.config.overrides import Overrides
+from cron_runner.redaction import printable
+
+if TYPE_CHECKING:
+    from cron_runner.config.jobs import Job
+    from cron_runner.run.order import Order
+    from cron_runner.run.state import State
+
+
+def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Decimal]:
+    from cron_runner.config.values import amount
+
+    limits = {}
+    for text in given:
+        server, _equals, number = text.rpartition("=")
+        try:
+            limits[server] = amount(number if server else None)
+        except ValueError:
+            raise click.BadParameter(
+                f"write SERVER=AMOUNT, such as renders=200, not {text!r}"
+            ) from None
+    return limits
+
+
+@click.command(context_settings=common.CONTEXT)
+@click.argument("name", metavar="JOB", required=False, shell_complete=common.complete_job)
+@click.option("--model", metavar="PROVIDER/NAME", help="Run the job's prompt on this model.")
+@click.option("--base-url", metavar="URL", help="Where the model is served.")
+@click.option(
+    "--spend-limit",
+    "limits",
+    metavar="SERVER=AMOUNT",
+    multiple=True,
+    callback=_limits,
+    help="Another limit for this run; 0 for none. It lifts no budget.",
+)
+@click.option("--ask", is_flag=True, help="On a terminal, ask where a limit or trust would refuse.")
+@click.option("--continue", "continues", metavar="RUN_ID", help="Carry a stopped run on.")
+@click.option("--scheduled", is_flag=True, help="Run the slot that is due, or skip. For timers.")
+@click.option("--dry-run", is_flag=True, help="Show the tools, prices and limits. Spend nothing.")
+@click.option("--json", "as_json", is_flag=True, help="With --dry-run, print JSON.")
+@common.log_format_option
+@common.home_option
+@common.version_option
+def command(
+    name: str | None,
+    model: str | None,
+    base_url: str | None,
+    limits: dict[str, Decimal],
+    ask: bool,
+    continues: str | None,
+    scheduled: bool,
+    dry_run: bool,
+    as_json: bool,
+    log_format: str | None,
+) -> None:
+    """Run JOB, a name or a path, once, under its spend limits.
+
+    The answer goes to stdout and the log to stderr. Exit codes: 0 ok, 1 failed, 2 bad config or
+    usage, 3 a call was refused, 75 skipped.
+    """
+    if not (name or continues):
+        raise click.UsageError("Name a JOB. `cron-runner list` shows them.")
+    if scheduled + dry_run + bool(continues) > 1:
+        raise click.UsageError("Give only one of --scheduled, --dry-run and --continue.")
+    from cron_runner.run.order import Order
+    from cron_runner.run.state import open_state
+
+    overrides, previous = Overrides(model, base_url, limits), None
+    with common.open_home(name) as home:
+        job = home.job(name) if name else None  # a mistyped name must not make a state
+        with open_state(home) as state:
+            if continues:
+                from cron_runner.run.continuation import find_continuation
+
+                job, previous, overrides = find_continuation(state, continues, job, overrides)
+            assert job
+            if dry_run:
+                from cron_runner.cli.dry_run import show_dry_run
+
+                gc.enable()
+                return show_dry_run(state, job, overrides, as_json)
+            timer_key = os.environ.get("CRON_RUNNER_TIMER") if scheduled else None
+            order = Order(
+                json_line,
+                "timer" if scheduled else "manual",
+                overrides,
+                previous,
+                timer_key=timer_key,
+            )
+            sys.exit(_run(state, job, order, ask and sys.stdin.isatty(), wants_console(log_format)))
+
+
+def _run(state: "State", job: "Job", order: "Order", can_ask: bool, is_console: bool) -> int:
+    from cron_runner.run.runner import run_job
+
+    progress = None
+    if is_console or can_ask:
+        from cron_runner.cli.console import PersonAtTerminal, Progress
+
+        progress = Progress() if is_console else None
+        person = PersonAtTerminal(progress) if can_ask else None
+        order = replace(order, listener=progress or json_line, person=person)
+    ending = run_job(state, job, order)
+    with suppress(OSError):
+        if ending.answer:
+            click.echo("\n" * (is_console and sys.stdout.isatty()), err=True, nl=False)
+            click.echo(printable(ending.answer).encode(errors="replace"))
+        if progress and progress.receipt.end:
+            folder = state.runs / progress.receipt.end["run_id"]
+            progress.print_receipt(folder, common.home_to_name(state.home))
+    return ending.exit_code

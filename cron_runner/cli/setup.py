@@ -1,0 +1,162 @@
+"""Commands for before the first run: `init`, `check`, `plugins`, `schema`, `completion`."""
+
+import json
+import shlex
+import sys
+from datetime import UTC, datetime
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cron_runner.cli import common
+from cron_runner.cli.output import print_json, print_table, warn
+from cron_runner.redaction import printable
+from cron_runner.spend.amounts import plain
+
+_CONFIG = """\
+# Shared by all jobs. Every key is optional.
+
+# model: anthropic/claude-sonnet-4-5    # its key goes in .env, as ANTHROPIC_API_KEY=...
+# budgets:
+#   - {limit: 5, per: day}              # USD, for all jobs together
+# notify:
+#   urls: ["${NOTIFY_URL}"]
+"""
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a home with the demo job. Files of your own are kept."""
+    from cron_runner.config.schema import file_schemas
+
+    demo = resources.files("cron_runner.demo").joinpath("demo.yaml").read_text()
+    files = {
+        "config.yaml": f"# yaml-language-server: $schema=.schemas/config.json\n{_CONFIG}",
+        "jobs/demo.yaml": f"# yaml-language-server: $schema=../.schemas/job.json\n{demo}",
+        ".gitignore": ".env\nstate/\n",
+    }
+    with common.clear_errors():
+        for part in "jobs", ".schemas":
+            (folder / part).mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            if not any((folder / each).exists() for each in (name, name.replace(".yaml", ".yml"))):
+                (folder / name).write_text(text)
+        for kind, contents in file_schemas().items():
+            (folder / ".schemas" / f"{kind}.json").write_text(json.dumps(contents, indent=2))
+    click.echo(f"The home is ready. Try it:\n  cd {shlex.quote(str(folder))} && run-job demo")
+
+
+@click.command()
+@common.json_option
+@common.home_option
+def check(as_json: bool) -> None:
+    """Show every config error, then the most that each job can spend."""
+    from cron_runner.config.review import review, worst_cases
+    from cron_runner.deploy.installer import stale_units
+    from cron_runner.servers.processes import missing_commands
+
+    with common.open_home() as home:
+        found, now = review(home), datetime.now(UTC)
+        servers = (each for plan in found.plans for each in plan.selection.servers.values())
+        warnings = [*found.warnings, *missing_commands(servers)]
+        warnings += stale_units(home, [plan.job for plan in found.plans])
+    errors = [str(problem) for problem in found.errors]
+    sound = [plan for plan in found.plans if all(each.is_absence for each in plan.problems)]
+    cases = [case for plan in sound for case in worst_cases(plan, now)]
+    if as_json:
+        print_json({"errors": errors, "warnings": warnings, "worst_cases": cases})
+    else:
+        for error in errors:
+            click.echo(f"Error: {printable(error)}", err=True)
+        for warning in warnings:
+            warn(warning)
+        _print_worst_cases(cases)
+        click.echo(f"Jobs: {len(found.plans)}. Errors: {len(errors)}. Warnings: {len(warnings)}.")
+    sys.exit(2 if errors else 0)
+
+
+def _print_worst_cases(cases: list[dict[str, Any]]) -> None:
+    def bound(amount: Any) -> Any:
+        return "unbounded" if amount is None else amount
+
+    rows = [
+        [case["job"], case["server"], case["unit"], bound(case["per_run"])]
+        + (
+            [case["runs_per_month"], bound(case["per_month"])]
+            if case["runs_per_month"]
+            else ["by hand", ""]
+        )
+        for case in cases
+    ]
+    figures = ["Most a run", "Runs a month", "Most a month"]
+    if rows:
+        print_table(["Job", "Server", "Unit", *figures], rows, numbers=figures)
+
+
+@click.group()
+def plugins() -> None:
+    """Portable packages."""
+
+
+@plugins.command()
+@click.argument(
+    "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+@common.json_option
+def validate(folder: Path, as_json: bool) -> None:
+    """Check a package, and show its prices, its limits and the variables that it asks for."""
+    from cron_runner.config.review import review_package
+
+    with common.clear_errors():
+        report = review_package(folder)
+    if as_json:
+        print_json(report)
+    else:
+        for warning in report["warnings"]:
+            warn(warning)
+        click.echo(printable("\n".join(_package_lines(report))))
+    if report["errors"]:
+        raise common.Failure("\n".join(report["errors"]), 2)
+
+
+def _package_lines(report: dict[str, Any]) -> list[str]:
+    lines = [f"package: {report['name']}"]
+    for name, server in report["servers"].items():
+        lines.append(f"server: {name} (trust: {server['trust']})")
+        lines += [f"  asks for the variable {variable}" for variable in server["variables"]]
+        if server["prices"]:
+            limit = server["spend_limit"]
+            lines.append(f"server costs: {name}")
+            lines += [f"  {tool}: {price}" for tool, price in server["prices"].items()]
+            lines.append(
+                f"  spend_limit: {f'{plain(limit)} ' + server['unit'] if limit else 'none'}"
+            )
+    return lines
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(["job", "config"]))
+def schema(kind: str) -> None:
+    """Print the JSON Schema of a job file, or of config.yaml."""
+    from cron_runner.config.schema import file_schemas
+
+    print_json(file_schemas()[kind])
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the completion script for both commands: eval "$(cron-runner completion bash)"."""
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    for name in "cron-runner", "run-job":
+        variable = f"_{name.upper().replace('-', '_')}_COMPLETE"
+        click.echo(completer(click.Command(name), {}, name, variable).source())
+
+
+COMMANDS = [init, check, plugins, schema, completion]

@@ -1,0 +1,117 @@
+"""The whole home at once: every problem in it, and the most that each job can spend."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from cron_runner.config.home import Home
+from cron_runner.config.layers import Stacker
+from cron_runner.config.nodes import Node
+from cron_runner.config.packages import load_package
+from cron_runner.config.plan import Plan, make_plan, shared_terms, stacker
+from cron_runner.config.problems import ConfigError, Problem, collected_in, in_order
+from cron_runner.config.providers import KEY_VARIABLES
+from cron_runner.config.variables import Variables, names_in
+from cron_runner.spend.amounts import ZERO
+from cron_runner.spend.budgets import Budget
+from cron_runner.spend.forecast import most_per_month, most_per_run
+from cron_runner.spend.prices import Unpriced
+from cron_runner.spend.terms import MODEL, Terms, with_forced
+
+
+@dataclass
+class Review:
+    plans: list[Plan]
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def review(home: Home) -> Review:
+    plans = [make_plan(home, job) for job in home.jobs()]
+    needed = [each for plan in plans if plan.job.entry.enabled for each in plan.problems]
+    others = [*home.problems, *(each for plan in plans for each in plan.problems)]
+    selections = [plan.selection for plan in plans]
+    with collected_in(others):
+        selections.append(home.catalog.select(Node(None, home.node.place), stacker(home)))
+    for selection in selections:
+        others += selection.problems
+        others += [each for error in selection.skipped.values() for each in error.problems]
+    errors = {*needed, *(each for each in others if not each.is_absence)}
+    harmless = in_order(each for each in [*others, *home.catalog.warnings] if each not in errors)
+    notes = [
+        f"job '{plan.job.name}': {note}"
+        for plan in plans
+        for server in plan.selection.servers.values()
+        for note in server.warnings
+    ]
+    return Review(plans, in_order(sorted(errors, key=str)), [*map(str, harmless), *notes])
+
+
+def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
+    """One for each server that can cost something. A bound of None means unbounded."""
+    schedule = plan.job.schedule
+    runs = schedule.most_per_month(now) if schedule else 0
+    cases = []
+    for terms in plan.terms.values():
+        is_paid_model = terms.server == MODEL and plan.model and not plan.model.is_free
+        if terms.is_priced or is_paid_model:
+            per_run = most_per_run(terms, plan.budgets, _sum_of_steps(plan, terms))
+            per_month = most_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO
+            cases.append(
+                {"job": plan.job.name, "server": terms.server, "unit": terms.unit}
+                | {"per_run": per_run, "runs_per_month": runs, "per_month": per_month}
+            )
+    return cases
+
+
+def _sum_of_steps(plan: Plan, terms: Terms) -> Decimal | None:
+    if plan.model or not plan.job.entry.steps:
+        return None
+    total = ZERO
+    for step in plan.job.entry.steps:
+        server, _, tool = step.tool.partition("/")
+        if server == terms.server:
+            arguments = with_forced(step.arguments, terms.forced.get(tool, {}))
+            try:
+                total += terms.price_of(tool).quote(arguments).cost
+            except Unpriced:
+                break  # the run is refused here
+    return total
+
+
+def all_budgets(home: Home) -> Iterator[tuple[Budget, dict[str, Terms]]]:
+    """Each with the terms by which it values what was spent."""
+    jobs = [job for job in home.jobs() if not job.node["budgets"].is_unset]
+    problems = [*home.problems, *(each for job in jobs for each in job.problems)]
+    if faults := [each for each in problems if not each.is_absence]:
+        raise ConfigError(*faults)  # a list with a budget missing would mislead
+    shared = shared_terms(home)
+    for entry in home.entry.budgets:
+        yield entry.budget(home.zone, None, shared), shared
+    for plan in (make_plan(home, job) for job in jobs):
+        yield from ((budget, plan.budgeted_terms) for budget in plan.budgets if budget.job)
+
+
+def review_package(folder: Path) -> dict[str, Any]:
+    package = load_package(folder, folder / "data")
+    stack = Stacker(folder, Variables(Path(os.devnull)), KEY_VARIABLES)
+    servers, problems = {}, list[Problem]()
+    for name, layer in package.servers.items():
+        with collected_in(problems):
+            server = stack.stack(name, [layer])
+            terms = server.terms
+            servers[name] = {
+                "trust": server.entry.trust,
+                "variables": sorted(names_in(layer.node["env"]) - layer.context.keys()),
+                "prices": {
+                    tool: price.describe(terms.unit) for tool, price in terms.prices.items()
+                },
+                "spend_limit": terms.limit,
+                "unit": terms.unit,
+            }
+    warnings, errors = ([*map(str, each)] for each in (package.warnings, in_order(problems)))
+    return {"name": package.name, "servers": servers, "warnings": warnings, "errors": errors}

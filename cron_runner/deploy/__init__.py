@@ -1,0 +1,1 @@
+"""The two ways to wake jobs: systemd timers, and a daemon."""

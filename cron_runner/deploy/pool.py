@@ -1,0 +1,95 @@
+"""The daemon's runs: one process each, a cap on how many at once, and a queue behind it."""
+
+import multiprocessing
+import os
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from cron_runner.config.jobs import Job
+from cron_runner.deploy.worker import BUSY_EXIT_CODE, wake
+from cron_runner.events import Listener
+from cron_runner.run.marker import GRACE_SECONDS, abandoned, note_timeout
+
+BUSY_RETRY_SECONDS = 15
+_RECOVERY_SECONDS = 60
+
+
+@dataclass
+class _Wakeup:
+    timeout: float
+    not_before: float
+
+
+@dataclass
+class _Running:
+    process: BaseProcess
+    timeout: float
+    deadline: float
+
+
+class Pool:
+    """Its keys are job names. None stands for writing the endings of killed runs."""
+
+    def __init__(self, home: Path, size: int, listener: Listener) -> None:
+        self._home = home
+        self._size = size
+        self._listener = listener
+        self._waiting: dict[str | None, _Wakeup] = {}
+        self._running: dict[str | None, _Running] = {}
+        os.environ["PYTHONSAFEPATH"] = "1"  # or the fork server would import from our folder
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(["cron_runner.deploy.warm", listener.__module__])
+
+    @property
+    def sentinels(self) -> list[int]:
+        """Each becomes readable when its run ends."""
+        return [each.process.sentinel for each in self._running.values()]
+
+    def add(self, job: Job) -> None:
+        self._waiting.setdefault(job.name, _Wakeup(job.entry.timeout, time.monotonic()))
+
+    def drop_waiting(self) -> None:
+        """Their slots are unclaimed, so the next start catches them up or reports them."""
+        self._waiting = {name: each for name, each in self._waiting.items() if name is None}
+
+    def interrupt(self) -> None:
+        for name, each in self._running.items():
+            if name:
+                each.process.terminate()
+            each.deadline = min(each.deadline, time.monotonic() + 2 * GRACE_SECONDS)
+
+    def look_for_killed_runs(self, live: Path) -> None:
+        if any(abandoned(live)):
+            self._waiting.setdefault(None, _Wakeup(_RECOVERY_SECONDS, 0))
+
+    def reap(self, live: Path) -> None:
+        for name, each in list(self._running.items()):
+            code, now = each.process.exitcode, time.monotonic()
+            if code is None and now > each.deadline:
+                note_timeout(live, each.process.pid or 0)
+                each.process.kill()
+            elif code is not None:
+                del self._running[name]
+                each.process.close()
+                if code == BUSY_EXIT_CODE:
+                    self._waiting[name] = _Wakeup(each.timeout, now + BUSY_RETRY_SECONDS)
+                elif name in self._waiting:  # waiting on its own last run does make a slot late
+                    self._waiting[name].not_before = now
+                if name and code:
+                    self.look_for_killed_runs(live)
+
+    def start_waiting(self) -> None:
+        for name, wakeup in list(self._waiting.items()):
+            queued = time.monotonic() - wakeup.not_before
+            has_room = name is None or len(self._running) < self._size
+            if has_room and queued >= 0 and name not in self._running:
+                arguments = self._home, name, timedelta(seconds=queued), self._listener
+                process = self._context.Process(target=wake, args=arguments)
+                process.start()
+                # A run's own watchdog acts first. This is for one that is frozen whole.
+                deadline = time.monotonic() + wakeup.timeout + GRACE_SECONDS + 5
+                self._running[name] = _Running(process, wakeup.timeout, deadline)
+                del self._waiting[name]

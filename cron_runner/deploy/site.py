@@ -1,0 +1,79 @@
+"""Works out, on this host, the units that a home needs."""
+
+import hashlib
+import os
+import pwd
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cron_runner.config.home import Home
+from cron_runner.config.plan import make_plan
+from cron_runner.config.problems import Problem
+from cron_runner.deploy.units import Site, daemon_unit, job_units, unit_name
+from cron_runner.servers.processes import own_script_folders
+
+_SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
+_SET_BY_SYSTEMD = {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "LANG", "XDG_RUNTIME_DIR"}
+
+
+@dataclass
+class Wanted:
+    units: dict[str, str] = field(default_factory=dict)
+    credentials: set[str] = field(default_factory=set)
+    """The variables that come from this shell, where a unit would not find them."""
+    unreadable: set[str] = field(default_factory=set)
+    """Units, without their suffix, of jobs whose files are too broken to say."""
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def settings_folder(is_user: bool) -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config" if is_user else "/etc")
+
+
+def credentials_folder(home: Path, is_user: bool) -> Path:
+    digest = hashlib.sha256(os.fsencode(home)).hexdigest()[:12]
+    return settings_folder(is_user) / "cron-runner" / f"credentials-{digest}"
+
+
+def find_site(home: Home, is_user: bool) -> Site:
+    """A system unit runs as the state's owner, so that runs by hand and by timer share it."""
+    state = Path(os.path.abspath(home.state_dir))
+    owner = (state if state.exists() else home.path).stat().st_uid
+    names = {user.pw_uid: user.pw_name for user in pwd.getpwall()}
+    folders = [Path(each) for each in reversed(own_script_folders())]
+    scripts = next((each for each in folders if (each / "run-job").exists()), folders[-1])
+    on_path = [each for each in os.get_exec_path() if each.startswith("/")]
+    return Site(
+        home.path,
+        state,
+        names.get(owner, str(owner)),
+        is_user,
+        scripts,
+        os.pathsep.join(dict.fromkeys([*on_path, *_SYSTEM_PATH])),
+        credentials_folder(home.path, is_user),
+        os.environ.get("TZ"),
+    )
+
+
+def wanted_units(home: Home, site: Site, *, as_daemon: bool) -> Wanted:
+    wanted, variables = Wanted(), home.variables
+    used_by_all = set(variables.used)
+    for job in home.jobs():
+        if job.is_unreadable:
+            wanted.unreadable.add(unit_name(job.name))
+            wanted.errors += job.problems
+        elif job.schedule:
+            variables.used = set(used_by_all)
+            wanted.warnings += make_plan(home, home.load([job.path])).problems
+            names = variables.used - variables.dotenv.keys() - _SET_BY_SYSTEMD
+            credentials = {
+                name for name in names if re.fullmatch(r"\w+", name) and variables.get(name)
+            }
+            wanted.credentials |= credentials
+            wanted.units |= job_units(site, job, credentials, datetime.now(UTC).year)
+    if as_daemon:
+        wanted.units = daemon_unit(site, wanted.credentials)
+    return wanted

@@ -1,0 +1,36 @@
+"""Imported once, by the process from which the daemon forks its runs, so that they start warm."""
+
+import gc
+import importlib
+import logging
+import mimetypes
+import signal
+
+import apprise
+from genai_prices.data_snapshot import get_snapshot
+
+from cron_runner.config.settings import Settings
+
+_LAZILY_IMPORTED = (
+    "anyio._backends._asyncio",
+    "cron_runner.config.includes",
+    "cron_runner.config.packages",
+    "cron_runner.config.price_list",
+    "cron_runner.deploy.worker",
+    "cron_runner.run.agent",
+    "cron_runner.run.lifecycle",
+    "cron_runner.store.sqlite",
+    "dotenv.parser",
+    "httpcore2",
+)
+
+logging.disable()
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it leaves when the daemon and its runs have
+for module in _LAZILY_IMPORTED:
+    importlib.import_module(module)
+for settings in Settings.__subclasses__():
+    settings.model_rebuild()
+mimetypes.init()
+get_snapshot()
+apprise.Apprise().add("json://localhost")  # which loads its plugins, and sends nothing
+gc.freeze()  # so that the collector does not touch, and so copy, the shared pages

@@ -1,0 +1,35 @@
+"""What a process forked by the daemon does: one wake-up of one job."""
+
+import os
+import signal
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+from cron_runner.config.home import Home
+from cron_runner.config.problems import ConfigError
+from cron_runner.events import Listener
+from cron_runner.run.ending import CONFIG_EXIT_CODE
+from cron_runner.run.notices import Notices
+from cron_runner.run.order import Order
+from cron_runner.run.runner import end_killed_runs, run_job
+from cron_runner.run.state import open_state
+
+BUSY_EXIT_CODE = 76
+
+
+def wake(home_path: Path, name: str | None, queued: timedelta, listener: Listener) -> None:
+    """With no job's name, it only writes the endings of killed runs."""
+    os.setsid()  # a Ctrl-C is for the daemon, which then drains
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        home = Home(home_path)
+        with open_state(home) as state:
+            if name is None:
+                with Notices(state) as notices:
+                    end_killed_runs(state, listener, notices)
+                return
+            ending = run_job(state, home.job(name), Order(listener, "serve", queued=queued))
+    except ConfigError:  # the daemon has reported it
+        sys.exit(CONFIG_EXIT_CODE)
+    sys.exit(BUSY_EXIT_CODE if ending.is_busy else ending.exit_code)

@@ -1,0 +1,74 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Sequence
+
+from cron_runner.config.model import Model
+from cron_runner.models.turns import (
+    Item,
+    Reply,
+    Request,
+    Result,
+    ToolSpec,
+    parse_arguments,
+    parse_usage,
+)
+from cron_runner.spend.prices import look_up
+from cron_runner.spend.tokens import Usage
+
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "pause_turn")
+
+
+def url(model: Model) -> str:
+    # Anthropic's own SDKs take a base URL without the version.
+    return model.url_of("messages" if re.search(r"/v\d+$", model.base_url) else "v1/messages")
+
+
+def headers(api_key: str | None) -> dict[str, str]:
+    return {"anthropic-version": "2023-06-01", **({"x-api-key": api_key} if api_key else {})}
+
+
+def tool(spec: ToolSpec) -> Item:
+    return {"name": spec.name, "description": spec.description, "input_schema": spec.schema}
+
+
+def results(results: Sequence[Result]) -> list[Item]:
+    blocks = [
+        {
+            "type": "tool_result",
+            "tool_use_id": one.request_id,
+            "content": one.text,
+            "is_error": one.outcome != "ok",
+        }
+        for one in results
+    ]
+    return [{"role": "user", "content": blocks}]
+
+
+def body(model: Model, system: str, history: list[Item], cap: int) -> Item:
+    # At the top level, `cache_control` follows the end of a growing conversation.
+    caching = {"type": "ephemeral"}
+    return {"max_tokens": cap, "cache_control": caching, "system": system, "messages": history}
+
+
+def reply(body: Item) -> Reply:
+    blocks, stop = body["content"], body.get("stop_reason")
+    return Reply(
+        "".join(block["text"] for block in blocks if block["type"] == "text"),
+        [
+            Request(str(block["id"]), str(block["name"]), parse_arguments(block["input"]))
+            for block in blocks
+            if block["type"] == "tool_use"
+        ],
+        [{"role": "assistant", "content": blocks}] if blocks else [],
+        cut_off=stop if stop in _CUT_OFF else None,
+        usage=_usage(body.get("usage") or {}),
+    )
+
+
+def _usage(usage: Item) -> Usage | None:
+    read = usage.get("cache_read_input_tokens") or 0
+    written = usage.get("cache_creation_input_tokens") or 0
+    total = (usage.get("input_tokens") or 0) + read + written  # `input_tokens` leaves those out
+    for_an_hour = look_up(usage, "cache_creation.ephemeral_1h_input_tokens")
+    return parse_usage(total, usage.get("output_tokens"), read, written, for_an_hour)

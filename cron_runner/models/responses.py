@@ -1,0 +1,70 @@
+"""OpenAI's Responses API, used without stored state. It caches prompts by itself."""
+
+from collections.abc import Sequence
+
+from cron_runner.config.model import Model
+from cron_runner.models.turns import (
+    Item,
+    Reply,
+    Request,
+    Result,
+    ToolSpec,
+    bearer,
+    parse_arguments,
+    parse_usage,
+)
+from cron_runner.spend.prices import look_up
+
+headers = bearer
+
+
+def url(model: Model) -> str:
+    return model.url_of("responses")
+
+
+def tool(spec: ToolSpec) -> Item:
+    # Strict mode would make every optional argument a required one.
+    described = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
+    return {"type": "function", "strict": False, **described}
+
+
+def results(results: Sequence[Result]) -> list[Item]:
+    return [
+        {"type": "function_call_output", "call_id": one.request_id, "output": one.text}
+        for one in results
+    ]
+
+
+def body(model: Model, system: str, history: list[Item], cap: int) -> Item:
+    return {
+        "max_output_tokens": cap,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+        "instructions": system,
+        "input": history,
+    }
+
+
+def reply(body: Item) -> Reply:
+    output, usage = body["output"], body.get("usage") or {}
+    parts = [part for item in output if item["type"] == "message" for part in item["content"]]
+    is_cut_off = body.get("status") == "incomplete"
+    return Reply(
+        "".join(part.get("text", "") for part in parts),
+        [_request(item) for item in output if item["type"] == "function_call"],
+        output,
+        cut_off=str(look_up(body, "incomplete_details.reason")) if is_cut_off else None,
+        usage=parse_usage(
+            usage.get("input_tokens"),
+            usage.get("output_tokens"),
+            look_up(usage, "input_tokens_details.cached_tokens"),
+            look_up(usage, "input_tokens_details.cache_write_tokens"),
+        ),
+    )
+
+
+def _request(call: Item) -> Request:
+    arguments = parse_arguments(call.get("arguments"))
+    if not arguments:
+        call["arguments"] = "{}"  # llama.cpp answers 500 when it gets broken JSON back
+    return Request(str(call["call_id"]), str(call["name"]), arguments)

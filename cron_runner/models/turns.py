@@ -1,0 +1,101 @@
+"""What passes between a model and the loop, whatever the API."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from cron_runner.config.model import Model
+from cron_runner.spend.tokens import Usage
+
+Item = dict[str, Any]
+"""A message, or a part of one, in an API's own form."""
+
+MOST_ARGUMENT_DEPTH = 100
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A tool call as the model asked for it."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] | None
+    """None where the model sent something other than a JSON object."""
+
+
+@dataclass(frozen=True)
+class Result:
+    request_id: str
+    outcome: Literal["ok", "error", "unknown", "refused", "not_sent"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    requests: Sequence[Request] = ()
+    items: Sequence[Item] = ()
+    """The turn as it came. Sent back unchanged, it keeps its reasoning and signatures."""
+    cut_off: str | None = None
+    usage: Usage | None = None
+    billed_usd: Decimal | None = None
+
+
+class Api(Protocol):
+    """What each API's module provides."""
+
+    def url(self, model: Model) -> str: ...
+
+    def headers(self, api_key: str | None) -> dict[str, str]: ...
+
+    def tool(self, spec: ToolSpec) -> Item: ...
+
+    def results(self, results: Sequence[Result]) -> list[Item]: ...
+
+    def body(self, model: Model, system: str, history: list[Item], cap: int) -> Item: ...
+
+    def reply(self, body: Item) -> Reply: ...
+
+
+def parse_arguments(written: Any) -> dict[str, Any] | None:
+    if isinstance(written, str) and written.strip():
+        try:
+            written = msgspec.json.decode(written)
+        except (msgspec.MsgspecError, RecursionError):
+            return None
+    elif written is None or isinstance(written, str):
+        return {}
+    return written if isinstance(written, dict) and _fits(written, MOST_ARGUMENT_DEPTH) else None
+
+
+def parse_usage(total_input: Any, output: Any, *cache: Any) -> Usage | None:
+    """None for counts that are missing or make no sense, so that the hold stands."""
+    counts = [total_input, output, *(count or 0 for count in cache)]
+    if not all(type(count) is int and 0 <= count < 10**12 for count in counts) or not total_input:
+        return None
+    usage = Usage(*counts)
+    is_coherent = usage.cache_read_tokens + usage.cache_write_tokens <= usage.input_tokens
+    return (
+        usage if is_coherent and usage.cache_write_1h_tokens <= usage.cache_write_tokens else None
+    )
+
+
+def bearer(api_key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
+
+def _fits(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    children = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_fits(child, depth - 1) for child in children)

@@ -1,0 +1,94 @@
+"""Puts the servers, the gate and the model together, and sets the loop going."""
+
+from collections.abc import Mapping
+from contextlib import aclosing
+from datetime import datetime
+
+from cron_runner.config.model import Model
+from cron_runner.config.plan import Plan
+from cron_runner.models.conversation import Conversation, too_many_tools
+from cron_runner.models.endpoint import Endpoint
+from cron_runner.models.steps import StepFailed, Steps
+from cron_runner.run import prompts
+from cron_runner.run.balances import watching_balances
+from cron_runner.run.context import Run
+from cron_runner.run.door import Door
+from cron_runner.run.ending import Ending, Stop
+from cron_runner.run.loop import converse
+from cron_runner.run.metered import MeteredModel
+from cron_runner.run.roster import Roster, connected
+from cron_runner.run.toolbox import Tool, gather_tools
+from cron_runner.servers.processes import Launched
+from cron_runner.spend.gate import Gate
+from cron_runner.spend.spelling import closest
+
+
+async def run_agent(run: Run, launched: Launched, findings: str) -> Ending:
+    plan, secrets = run.plan, run.record.state.home.variables.secrets
+    async with connected(plan.selection, launched, secrets) as roster:
+        _report_servers(run, roster)
+        roster.require_enough()
+        tools = gather_tools(plan, roster.connections)
+        require_usable(plan, tools)
+        gate = Gate(run.record.ledger, run.books, run.folder.past.unknown)
+        door = Door(run, gate, tools)
+        async with watching_balances(run, gate, door, roster.connections):
+            if not plan.model:
+                return await _run_steps(run, door)
+            conversation = _open_conversation(run, plan.model, roster, tools, findings)
+            async with aclosing(Endpoint(plan.model, secrets)) as endpoint:
+                model = MeteredModel(plan.model, conversation, endpoint, gate, run.books)
+                return await converse(model, door, run.folder, plan.job.entry.max_turns)
+
+
+def require_usable(plan: Plan, tools: Mapping[str, Tool]) -> None:
+    """Faults that would otherwise show only after money was spent."""
+    if plan.model and (fault := too_many_tools(plan.model, len(tools))):
+        raise Stop("failed", fault, is_config_fault=True)
+    for number, step in enumerate(() if plan.model else plan.job.entry.steps):
+        if step.tool not in tools:
+            hint = f"did you mean `{closest(step.tool, tools)}`?"
+            node = plan.job.node.find(["steps", number, "tool"])
+            raise node.error(f"no tool '{step.tool}' is on offer; {hint}")
+
+
+async def _run_steps(run: Run, door: Door) -> Ending:
+    entry = run.plan.job.entry
+    steps = Steps(entry.steps, run.folder.past.sent, has_prompt=bool(entry.prompt))
+    try:
+        return await converse(steps, door, run.folder, max_turns=len(entry.steps) + 1)
+    except StepFailed as failure:
+        return Ending("failed", str(failure), failure.report)
+
+
+def _open_conversation(
+    run: Run, model: Model, roster: Roster, tools: Mapping[str, Tool], findings: str
+) -> Conversation:
+    plan, past = run.plan, run.folder.past
+    terms = prompts.terms(
+        plan, run.record.ledger, tools, [*plan.selection.skipped, *roster.failures]
+    )
+    system = past.system or prompts.system(datetime.now(plan.job.zone), terms)
+    conversation = Conversation(model, system, [tool.spec for tool in tools.values()])
+    past.replay(conversation)
+    if past.system:
+        prompt = prompts.continuation(terms)
+    else:
+        prompt = prompts.task(plan.job, findings, run.record.state.store, list(past.sent.values()))
+    conversation.add_prompt(prompt)
+    run.folder.note("prompt", system=system, text=prompt)
+    return conversation
+
+
+def _report_servers(run: Run, roster: Roster) -> None:
+    warn = run.record.log.warning
+    for name, server in run.plan.selection.servers.items():
+        if server.dropped_prices:
+            warn("prices_dropped", server=name, tools=server.dropped_prices)
+        if server.withheld_variables:
+            warn("variables_withheld", server=name, variables=server.withheld_variables)
+    for name, failure in roster.failures.items():
+        warn("server_skipped", server=name, error=failure)
+    for name, connection in roster.connections.items():
+        for key, nearest in run.plan.terms[name].unmatched(connection.tools).items():
+            warn("cost_key_unmatched", server=name, key=key, closest=nearest)

@@ -1,0 +1,42 @@
+"""A job's own shell commands: `precheck` before it, and `verify` after."""
+
+import subprocess
+from pathlib import Path
+
+import anyio
+
+from cron_runner.config.home import Home
+from cron_runner.run.ending import Stop
+from cron_runner.servers.processes import Output, Process, Processes, exit_of
+
+SECONDS = 60
+MOST_BYTES = 2**20
+
+
+async def precheck(command: str, home: Home, processes: Processes) -> str:
+    shell = processes.spawn(["/bin/sh", "-c", command], home.path, {}, subprocess.DEVNULL)
+    findings = Output(shell.stdout, MOST_BYTES)
+    if fault := await _fault("precheck", shell, home):
+        raise Stop("failed", fault)
+    text = findings.text().strip()
+    if findings.overflowed:
+        raise Stop("failed", f"precheck printed over {MOST_BYTES // 2**20} MiB; make it say less")
+    return home.variables.secrets.scrub(text)
+
+
+async def verify(command: str, answer: Path, home: Home, processes: Processes) -> str | None:
+    """What is wrong, if anything."""
+    with answer.open("rb") as stdin:
+        shell = processes.spawn(["/bin/sh", "-c", command], answer.parent, {}, stdin)
+    Output(shell.stdout)
+    return await _fault("verify", shell, home)
+
+
+async def _fault(name: str, shell: Process, home: Home) -> str | None:
+    complaints = Output(shell.stderr)
+    with anyio.move_on_after(SECONDS):
+        if not (code := await exit_of(shell)):
+            return None
+        last_lines = complaints.last_lines(home.variables.secrets)
+        return f"{name} exited with code {code}" + (f":\n{last_lines}" if last_lines else "")
+    return f"{name} took over {SECONDS} s"

@@ -1,0 +1,78 @@
+"""Decides, in one transaction, whether a wake-up becomes a run: its slot, pause and lock."""
+
+import os
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from cron_runner.config.jobs import Job
+from cron_runner.config.problems import ConfigError, Place
+from cron_runner.run.ending import Ending
+from cron_runner.run.marker import Facts, Marker
+from cron_runner.run.order import Order
+from cron_runner.run.state import State
+from cron_runner.schedule.slots import Due
+from cron_runner.store import pauses, runs, slots
+from cron_runner.store.database import Store
+from cron_runner.store.runs import RunState
+
+
+@dataclass(frozen=True)
+class Claim:
+    run_id: str = field(default_factory=lambda: os.urandom(8).hex())
+    due: Due = field(default_factory=Due)
+    ending: Ending | None = None
+    """Set where the run is over before it starts."""
+    is_news: bool = True
+    """Whether there is anything to log."""
+    has_stale_timer: bool = False
+    marker: Marker | None = None
+
+
+def make_claim(state: State, job: Job, order: Order) -> Claim:
+    with state.store.transaction():
+        now = datetime.now(UTC)
+        claim = _decide(state.store, job, order, now)
+        if not claim.is_news:
+            return claim
+        if not claim.ending:
+            if order.previous:
+                require_latest(state.store, order.previous)
+            runs.begin(state.store, claim.run_id, job.name, order.previous, now)
+        # Made before the commit, so that no slot is claimed without a trace.
+        facts = Facts(claim.run_id, str(job.path), order.trigger, f"{now:%F}", os.getpid())
+        return replace(claim, marker=Marker.create(state.live, facts))
+
+
+def require_latest(store: Store, run: RunState) -> None:
+    latest = run.run_id
+    while successor := runs.continuation_of(store, latest):
+        latest = successor
+    if latest != run.run_id:
+        raise ConfigError.at(
+            Place("the command line", key="--continue"),
+            f"run {run.run_id} was already continued; only the latest, {latest}, can be",
+        )
+
+
+def _decide(store: Store, job: Job, order: Order, now: datetime) -> Claim:
+    due = slots.due(store, job, now, order.queued) if order.is_scheduled else Due()
+    is_stale = order.timer_key not in (None, job.timer_key) and not job.is_unreadable
+    claim = Claim(
+        due=due,
+        has_stale_timer=is_stale and store.is_first(f"stale {job.name} {job.edited_at}"),
+    )
+    if order.is_scheduled and not due.slot and not job.is_unreadable:
+        is_news = claim.has_stale_timer or bool(
+            due.missed and not pauses.why_paused(store, job.name)
+        )
+        claim = replace(claim, ending=Ending("skipped", "no slot is due"), is_news=is_news)
+    elif reason := pauses.why_paused(store, job.name):
+        claim = replace(claim, due=Due(due.slot), ending=Ending("skipped", f"paused: {reason}"))
+    elif not store.try_lock(job.name):
+        # The slot stays unclaimed: a later wake-up runs it, or reports it as missed.
+        is_news = not due.slot or store.is_first(f"busy {job.name} {due.slot}")
+        ending = Ending("skipped", "the job is already running", is_busy=True)
+        return replace(claim, due=Due(due.slot), ending=ending, is_news=is_news)
+    if due:
+        slots.claim(store, job, due, now)
+    return claim

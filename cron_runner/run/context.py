@@ -1,0 +1,18 @@
+"""What the parts of a run that is under way all need."""
+
+from dataclasses import dataclass
+
+from cron_runner.config.plan import Plan
+from cron_runner.run.books import Books
+from cron_runner.run.folder import RunFolder
+from cron_runner.run.order import Order
+from cron_runner.run.record import Record
+
+
+@dataclass(frozen=True)
+class Run:
+    record: Record
+    order: Order
+    plan: Plan
+    folder: RunFolder
+    books: Books

@@ -1,0 +1,71 @@
+"""A run's own folder: its transcript, its answer, and the files that tools returned."""
+
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cron_runner.config.overrides import Overrides
+from cron_runner.config.plan import Plan
+from cron_runner.models.turns import Reply, Result
+from cron_runner.redaction import Secrets
+from cron_runner.run.transcript import FORMAT_VERSION, NAME, Past, read_entries
+from cron_runner.spend.calls import Charge
+
+
+class RunFolder:
+    def __init__(self, path: Path, secrets: Secrets) -> None:
+        self.path = path
+        self.secrets = secrets
+        self.past = Past([])
+        """The conversation that this run continues."""
+        self._file_numbers = count(1)
+
+    def create(self, plan: Plan, overrides: Overrides, previous: Path | None) -> None:
+        self.path.mkdir()
+        entries = read_entries(previous) if previous else []
+        self.past = Past(entries)
+        (self.path / NAME).write_bytes(msgspec.json.Encoder().encode_lines(entries))
+        self._append(
+            {
+                "kind": "start",
+                "job_path": str(plan.job.path),
+                "api": plan.model and plan.model.api,
+                "model_flag": overrides.model,
+                "base_url_flag": self.secrets.scrub_json(overrides.base_url),
+            }
+        )
+
+    def note(self, kind: str, **fields: Any) -> None:
+        self._append({"kind": kind, **self.secrets.scrub_json(fields)})
+
+    def note_reply(self, reply: Reply) -> None:
+        requests = [vars(request) for request in reply.requests]
+        self.note("reply", text=reply.text, requests=requests, items=reply.items)
+
+    def note_sent(self, position: int, charge: Charge) -> None:
+        """Written before the call leaves, so that a continued run knows that it may have run."""
+        fingerprint = charge.call.fingerprint if charge.cost else None
+        sent = {"position": position, "call_id": charge.call.id, "fingerprint": fingerprint}
+        self._append({"kind": "sent", **sent})
+
+    def note_result(self, position: int, result: Result) -> None:
+        self.note("result", position=position, outcome=result.outcome, text=result.text)
+
+    def save(self, content: bytes, suffix: str) -> Path:
+        path = self.path / "files" / f"{next(self._file_numbers):03}{suffix}"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+        return path
+
+    def save_answer(self, answer: str) -> Path:
+        path = self.path / "answer.txt"
+        path.write_text(f"{answer}\n" if answer else "", encoding="utf-8")
+        return path
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        with (self.path / NAME).open("ab", buffering=0) as file:
+            line = msgspec.json.encode({"v": FORMAT_VERSION, **entry}) + b"\n"
+            if file.write(line) != len(line):
+                raise OSError(f"the disk is full, so {file.name} cannot be written")

@@ -1,0 +1,126 @@
+"""From a claim to the one ending that every run has."""
+
+import time
+import traceback
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from cron_runner.config.jobs import Job
+from cron_runner.config.plan import Plan, make_plan
+from cron_runner.config.problems import ConfigError
+from cron_runner.events import LogError, open_log, timestamp
+from cron_runner.run.books import Books
+from cron_runner.run.claim import Claim
+from cron_runner.run.context import Run
+from cron_runner.run.ending import Ending, Stop
+from cron_runner.run.expiry import expire_folders
+from cron_runner.run.folder import RunFolder
+from cron_runner.run.notices import Notices
+from cron_runner.run.order import Order
+from cron_runner.run.record import Record
+from cron_runner.run.signals import StopSignals
+from cron_runner.run.state import State
+from cron_runner.run.work import work
+from cron_runner.schedule.slots import MOST_MISSED
+from cron_runner.spend.ledger import open_ledger
+from cron_runner.store.charges import Charges
+from cron_runner.store.engine import StoreError
+
+
+def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notices) -> Ending:
+    started = time.monotonic()
+    if claim.marker:
+        claim.marker.exit_after(job.entry.timeout)
+    log = open_log(state.logs, job.name, claim.run_id, state.home.variables.secrets, order.listener)
+    record = Record(claim.run_id, job, state, log, notices, claim.marker)
+    with StopSignals(deadline=started + job.entry.timeout) as signals:
+        try:
+            ending = _perform(record, order, claim, signals)
+        except Exception as error:
+            ending = ending_for(error)
+        if ending.status == "ok" and record.refusals:
+            ending = replace(ending, status="refused")
+        ending = record.close(ending, round((time.monotonic() - started) * 1000))
+    expire_folders(state, job, datetime.now(UTC))
+    return ending
+
+
+def ending_for(error: BaseException) -> Ending:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    match error:
+        case Stop():
+            return error.ending
+        case ConfigError():
+            return Ending("failed", str(error), is_config_fault=True)
+        case StoreError() | LogError() | OSError():
+            return Ending("failed", str(error))
+    # One line and no traceback, which could carry a secret past the scrubbing.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    return Ending("failed", f"a bug in cron-runner: {type(error).__name__} at {where}: {error}")
+
+
+def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -> Ending:
+    state, previous = record.state, order.previous
+    if claim.ending:
+        _announce(record, order, claim, None, {})
+        return claim.ending
+    plan = make_plan(state.home, record.job, order.overrides)
+    chain = previous.chain if previous else record.run_id
+    charges = Charges(state.store, plan.budgeted_terms, chain)
+    carried = charges.by_server() if previous else {}
+    record.ledger = open_ledger(plan.terms.values(), carried)
+    _announce(record, order, claim, plan, carried)
+    record.notices.ping(record.job, record.log, "start")
+    folder = RunFolder(state.runs / record.run_id, state.home.variables.secrets)
+    folder.create(plan, order.overrides, state.runs / previous.run_id if previous else None)
+    for name, error in plan.selection.skipped.items():
+        record.log.warning("server_skipped", server=name, error=str(error))
+    plan.require_sound()
+    books = Books(record, plan, charges)
+    try:
+        return work(Run(record, order, plan, folder, books), signals)
+    finally:
+        books.close()
+
+
+def _announce(
+    record: Record, order: Order, claim: Claim, plan: Plan | None, carried: dict[str, Decimal]
+) -> None:
+    fields: dict[str, Any] = {
+        "trigger": order.trigger,
+        "model": plan.model.label if plan and plan.model else None,
+        "limits": {
+            server: {"spend_limit": account.limit, "unit": account.unit}
+            for server, account in record.ledger.items()
+        },
+    }
+    if claim.due.slot:
+        fields["slot"] = timestamp(claim.due.slot)
+    if order.previous:
+        fields |= {"continues": order.previous.run_id, "carried": carried}
+    if order.overrides.spend_limits:
+        fields["spend_limit_overrides"] = dict(order.overrides.spend_limits)
+    if order.person:
+        fields["ask"] = True
+    record.log.info("run_started", **fields)
+    _report_schedule(record, claim)
+
+
+def _report_schedule(record: Record, claim: Claim) -> None:
+    if missed := claim.due.missed:
+        for slot in missed:
+            record.log.warning("slot_missed", slot=timestamp(slot))
+        count = f"{len(missed)}{' or more' if len(missed) == MOST_MISSED else ''}"
+        first = missed[0].astimezone(record.job.zone).isoformat()
+        message = f"Missed slots: {count}, the first at {first}. They will not be run."
+        record.notices.alert(record.job, record.log, "slot_missed", message)
+    if claim.has_stale_timer:
+        record.alert(
+            "timer_stale",
+            "The job's schedule or timeout has changed since its timer was made, so runs may "
+            "be late or missed. Run `cron-runner systemd install` again.",
+        )

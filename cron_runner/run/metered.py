@@ -1,0 +1,90 @@
+"""A model behind the gate: each request holds its worst case, and settles at its true cost."""
+
+import random
+from collections.abc import Sequence
+
+import anyio
+
+from cron_runner.config.model import Model
+from cron_runner.models.conversation import Conversation
+from cron_runner.models.endpoint import Endpoint, ModelError
+from cron_runner.models.turns import Reply, Result
+from cron_runner.run.books import Books
+from cron_runner.run.ending import Stop
+from cron_runner.spend.amounts import ZERO
+from cron_runner.spend.calls import Charge
+from cron_runner.spend.gate import Gate
+from cron_runner.spend.prices import Price
+from cron_runner.spend.terms import MODEL, Rule
+from cron_runner.spend.tokens import FlatTariff, WorstCase
+
+BACKOFF_SECONDS = 0.5, 2, 6
+LONGEST_WAIT_SECONDS = 60
+
+
+class MeteredModel:
+    def __init__(
+        self, model: Model, conversation: Conversation, endpoint: Endpoint, gate: Gate, books: Books
+    ) -> None:
+        self._model = model
+        self._tariff = model.tariff or FlatTariff()
+        self._conversation = conversation
+        self._endpoint = endpoint
+        self._gate = gate
+        self._books = books
+
+    async def respond(self, results: Sequence[Result]) -> Reply:
+        self._conversation.add_results(results)
+        for tries, pause in enumerate([*BACKOFF_SECONDS, None], start=1):
+            try:
+                return await self._request()
+            except ModelError as error:
+                if error.is_final or pause is None:
+                    attempts = f" {tries} times" if tries > 1 else ""
+                    raise Stop("failed", f"the model failed{attempts}: {error.reason}") from None
+                wait = max(pause * random.uniform(0.75, 1), error.retry_after)
+            await anyio.sleep(min(wait, LONGEST_WAIT_SECONDS))
+        raise AssertionError("the last try returns or raises")
+
+    async def _request(self) -> Reply:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        hold, body = self._hold()
+        with self._books.in_flight(hold) as finish:
+            try:
+                reply = await self._endpoint.post(body)
+            except ModelError as error:
+                finish["error"] = error.reason
+                if not error.may_be_billed:
+                    finish["outcome"] = "error"
+                    self._settle(hold, Reply(billed_usd=ZERO))
+                raise
+            finish |= {"outcome": "ok", **(vars(reply.usage) if reply.usage else {})}
+            self._settle(hold, reply)
+        self._conversation.add_reply(reply, len(body))
+        return reply
+
+    def _hold(self) -> tuple[Charge, bytes]:
+        wanted = self._model.max_output_tokens
+        body = self._conversation.body(wanted)
+        worst = WorstCase.of(self._tariff, self._conversation.most_input_tokens(len(body)))
+        cap = worst.cap_within(self._gate.ledger[MODEL].left, wanted)
+        while True:  # the cap falls each time
+            price = Price(high=worst.cost(cap), reported_final=True)
+            verdict = self._gate.admit(
+                self._books.new_call(Rule(MODEL, self._model.name, price), {})
+            )
+            if isinstance(verdict, Charge):
+                return verdict, body if cap == wanted else self._conversation.body(cap)
+            smaller = worst.cap_within(verdict.budget.left, cap) if verdict.budget else cap
+            if smaller == cap:
+                self._books.refuse(verdict)
+                raise Stop("refused", verdict.message)
+            cap = smaller
+
+    def _settle(self, hold: Charge, reply: Reply) -> None:
+        """With no word of the cost, the hold stands."""
+        cost = self._tariff.cost(reply.usage) if reply.usage else None
+        if reply.billed_usd is not None and (cost is None or self._model.provider == "openrouter"):
+            cost = reply.billed_usd
+        if cost is not None and (cost or hold.cost):
+            self._gate.settle(hold, cost)

@@ -1,0 +1,35 @@
+"""Writes the ending of a run that was killed before it could."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from cron_runner.audit.history import events_of
+from cron_runner.audit.receipt import Receipt
+from cron_runner.config.jobs import load_job
+from cron_runner.events import Listener, LogError, open_log
+from cron_runner.run.ending import Ending
+from cron_runner.run.marker import Marker
+from cron_runner.run.notices import Notices
+from cron_runner.run.record import Record
+from cron_runner.run.state import State
+
+
+def write_ending(state: State, marker: Marker, listener: Listener, notices: Notices) -> None:
+    facts, variables = marker.facts, state.home.variables
+    job = load_job(Path(facts.job_path), variables, state.home.zone)
+    events = events_of(state.logs, facts.run_id, since_day=facts.day)
+    receipt = Receipt(events)
+    last_seq = max((event["seq"] for event in events), default=0)
+    log = open_log(state.logs, job.name, facts.run_id, variables.secrets, listener, last_seq)
+    if receipt.status:  # only the store missed it
+        ending = Ending(receipt.status)  # type: ignore[arg-type]
+    elif marker.timed_out:
+        ending = Ending("timed_out", "the run was stuck past its timeout, and was killed")
+    else:
+        ending = Ending("interrupted", "the run was killed before it could end")
+    refusals = [call.message for call in receipt.calls if call.is_refused]
+    record = Record(facts.run_id, job, state, log, notices, marker, receipt.ledger, refusals)
+    with suppress(LogError):  # the marker stays for the next run
+        if not events:
+            log.info("run_started", trigger=facts.trigger, model=None, limits={})
+        record.close(ending, receipt.duration_ms, is_logged=bool(receipt.status))

@@ -1,0 +1,1 @@
+"""MCP servers: their processes, connections and results. Nothing here knows of prices."""

@@ -1,0 +1,192 @@
+"""One run's connection to one server. Once lost, it is not made again."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from fnmatch import fnmatchcase
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from pydantic import ValidationError
+
+from cron_runner.config.servers import Server
+from cron_runner.redaction import Secrets
+from cron_runner.servers.leniency import mend_replies
+from cron_runner.servers.processes import Output, Process, ServerError, exit_of
+from cron_runner.servers.remote import Rejected, remote_streams
+from cron_runner.servers.results import Answer
+from cron_runner.servers.stdio import stdio_streams
+
+MOST_TOOLS = 5000
+_CLOSE_SECONDS = 2
+_CLIENT = types.Implementation(name="cron-runner", version="1")
+# Codes that the SDK makes up when a reply is lost or garbled.
+_NO_VERDICT = (types.CONNECTION_CLOSED, types.PARSE_ERROR)
+
+
+class Connection:
+    def __init__(self, server: Server, process: Process | None, secrets: Secrets) -> None:
+        self.server = server
+        self.tools: dict[str, types.Tool] = {}
+        """All that the server lists, before any filter."""
+        self.settled = anyio.Event()
+        """Set once the connection is open, or has failed."""
+        self._process = process
+        self._stderr = Output(process.stderr) if process else None
+        self._secrets = secrets
+        self._failure: str | None = None
+        self._closing = anyio.Event()
+        self._waiting: set[anyio.CancelScope] = set()
+
+    @property
+    def failure(self) -> str | None:
+        """Why the server is known to be dead, with the end of its stderr."""
+        reason = self._failure or self._exit
+        last_words = self._stderr.last_lines(self._secrets) if reason and self._stderr else ""
+        return f"{reason}. Its stderr ended:\n{last_words}" if last_words else reason
+
+    @property
+    def _exit(self) -> str | None:
+        code = self._process.poll() if self._process else None
+        return None if code is None else f"it exited with code {code}"
+
+    @property
+    def offered(self) -> list[types.Tool]:
+        return [tool for tool in self.tools.values() if self._is_offered(tool)]
+
+    async def hold_open(self) -> None:
+        """The SDK wants the task that opens a session to close it, so this one stays."""
+        limit = self.server.entry.connect_timeout
+        try:
+            with anyio.fail_after(limit) as scope:
+                async with (
+                    self._streams() as (read, write),
+                    ClientSession(
+                        read,
+                        write,
+                        client_info=_CLIENT,
+                        middleware=[mend_replies],
+                        validate_tool_results=False,  # a result is paid for, whatever its shape
+                    ) as self._session,
+                ):
+                    await self._shake_hands()
+                    await self._list_tools()
+                    scope.deadline = math.inf
+                    self.settled.set()
+                    await self._closing.wait()
+                    scope.deadline = anyio.current_time() + _CLOSE_SECONDS
+        except TimeoutError:
+            self._lose(f"it did not answer within connect_timeout ({limit:g} s)")
+        except Exception as error:
+            await self._note_loss(error)
+        finally:
+            self.settled.set()
+
+    def close(self) -> None:
+        self._closing.set()
+
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> Answer:
+        """Only the door calls this. `Client.call_tool` may repeat a call; a session does not."""
+        limit = self.server.entry.timeout
+        with anyio.move_on_after(limit) as scope:
+            self._waiting.add(scope)
+            try:
+                result = await self._session.call_tool(
+                    tool, dict(arguments), allow_input_required=True
+                )
+            except Exception as error:
+                return await self._answer_to(error)
+            finally:
+                self._waiting.discard(scope)
+            if isinstance(result, types.InputRequiredResult):
+                return Answer.saying("error", "The tool asked a question, and nobody can answer.")
+            outcome: Any = "error" if result.is_error else "ok"
+            return Answer(outcome, result.content, result.structured_content)
+        return _unknown(self.failure or f"no answer came within {limit:g} s")
+
+    async def _answer_to(self, error: Exception) -> Answer:
+        cause = error.__cause__
+        if isinstance(cause, Rejected):
+            return Answer.saying("error", f"The call failed: {cause}.")
+        never_arrived = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
+        pipe_closed = isinstance(error, ConnectionClosedError) and self._process
+        if never_arrived or pipe_closed or isinstance(error, SessionNotFoundError):
+            with anyio.CancelScope(shield=True):
+                await self._note_loss(error)
+            return _unknown(self.failure or "")
+        if isinstance(error, MCPError) and error.code not in _NO_VERDICT:
+            return Answer.saying("error", f"The call failed: {error}")
+        return _unknown(_describe(error))
+
+    def _streams(self) -> AbstractAsyncContextManager[Any]:
+        if self._process:
+            return stdio_streams(self._process, self._lose)
+        return remote_streams(self.server, self._lose)
+
+    async def _shake_hands(self) -> None:
+        """`auto` tries the old handshake first: some old servers hang or exit on the new probe."""
+        protocol = self.server.entry.protocol
+        first, second = self._session.initialize, self._session.discover
+        if protocol == "stateless":
+            first, second = second, first  # type: ignore[assignment]
+        try:
+            await first()
+        except MCPError as error:
+            if protocol == "legacy" or isinstance(error, ConnectionClosedError):
+                raise
+            try:
+                await second()
+            except MCPError:
+                raise error from None
+
+    async def _list_tools(self) -> None:
+        cursor = None
+        for _ in range(MOST_TOOLS):
+            page = await self._session.list_tools(
+                params=types.PaginatedRequestParams(cursor=cursor)
+            )
+            self.tools |= {tool.name: tool for tool in page.tools}
+            if len(self.tools) > MOST_TOOLS:
+                break
+            if not page.next_cursor or page.next_cursor == cursor:
+                return
+            cursor = page.next_cursor
+        raise ServerError(f"it lists over {MOST_TOOLS:,} tools or pages")
+
+    def _is_offered(self, tool: types.Tool) -> bool:
+        if tool.execution and tool.execution.task_support == "required":
+            return False  # a plain call to it always fails
+        wanted = self.server.entry.tools
+        if not wanted:
+            return True
+        patterns = wanted.exclude if wanted.include is None else wanted.include
+        is_listed = any(tool.name == each or fnmatchcase(tool.name, each) for each in patterns)
+        return is_listed != (wanted.include is None)
+
+    async def _note_loss(self, error: BaseException) -> None:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if self._process and isinstance(error, ConnectionClosedError):
+            with anyio.move_on_after(0.5):  # its exit code and last words are on their way
+                await exit_of(self._process)
+            self._failure = self._failure or self._exit
+        self._lose(_describe(error))
+
+    def _lose(self, reason: str) -> None:
+        self._failure = self._failure or reason
+        for scope in self._waiting:
+            scope.cancel()
+
+
+def _unknown(why: str) -> Answer:
+    return Answer.saying("unknown", f"The call may or may not have run. Do not repeat it: {why}")
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, ConnectionClosedError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, ValidationError):  # whose own text quotes half of the input
+        return f"its reply is not valid MCP ({error.errors()[0]['msg']})"
+    return str(error) or type(error).__name__

@@ -1,0 +1,134 @@
+"""Streamable HTTP and SSE, with a client that sends each `tools/call` at most once.
+
+Left alone, the SDK sends a call again after a redirect, and its OAuth support again after a 401.
+"""
+
+import re
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from cron_runner.config.servers import Server
+from cron_runner.servers.processes import ServerError
+from cron_runner.servers.results import MOST_BYTES, TOO_LARGE
+
+_TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
+_SENT_TO = "cron_runner.sent_to"
+
+
+class Rejected(httpx2.RequestError):
+    """The server turned the request away, so it did not run."""
+
+
+class _Hooks:
+    def __init__(self, has_oauth: bool, on_failed_post: Callable[[str], None] | None) -> None:
+        self._has_oauth = has_oauth
+        self._on_failed_post = on_failed_post
+        self._moved: dict[httpx2.URL, httpx2.URL] = {}
+
+    async def before(self, request: httpx2.Request) -> None:
+        is_call = bool(_TOOL_CALL.search((await request.aread())[:200]))
+        first_url = request.extensions.get(_SENT_TO)
+        if first_url and is_call:
+            cause = "HTTP 401" if first_url == request.url else "a redirect"
+            self._fail(request, Rejected(f"it answered with {cause}, and no call is sent twice"))
+        elif first_url:
+            self._moved[first_url] = request.url  # so that calls can go straight there
+        elif is_call:
+            request.url = self._moved.get(request.url, request.url)
+        request.extensions.setdefault(_SENT_TO, request.url)
+
+    async def after(self, response: httpx2.Response) -> None:
+        """The SDK gives every status the same words, and reads a body of any size."""
+        status = response.status_code
+        answer = f"it answered HTTP {status} {response.reason_phrase}"
+        if status >= 500:
+            self._fail(response.request, httpx2.RequestError(answer))
+        if status in (402, 429) or (status in (401, 403) and not self._has_oauth):
+            hint = "; check its key (a browser login cannot be used)" if status == 401 else ""
+            self._fail(response.request, Rejected(answer + hint))
+        if "text/event-stream" not in response.headers.get("content-type", ""):
+            response.stream = _Bounded(response.stream)
+
+    def _fail(self, request: httpx2.Request, error: httpx2.RequestError) -> None:
+        if self._on_failed_post and request.method == "POST":
+            self._on_failed_post(str(error))
+        raise error
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MOST_BYTES:
+                raise httpx2.RequestError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@asynccontextmanager
+async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> AsyncIterator[Any]:
+    entry = server.entry
+    url, is_sse = entry.url or "", "sse" in (entry.transport, entry.type)
+    tls = _tls(server)
+    auth = None
+    if entry.auth == "oauth":
+        from cron_runner.servers.oauth import client_credentials
+
+        auth = await client_credentials(url, entry.oauth, tls)
+    # After a failed POST the SSE transport sends nothing more, and tells nobody.
+    hooks = _Hooks(auth is not None, on_lost if is_sse else None)
+    client = httpx2.AsyncClient(
+        headers={"Accept-Encoding": "identity", **entry.headers},
+        auth=auth,
+        verify=tls,
+        timeout=httpx2.Timeout(None, connect=entry.connect_timeout),  # each call has its own
+        max_redirects=3,
+        event_hooks={"request": [hooks.before], "response": [hooks.after]},
+    )
+    if is_sse:
+        async with sse_client(
+            url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MOST_BYTES
+        ) as streams:
+            yield streams
+    else:
+        async with (
+            client,
+            streamable_http_client(
+                url,
+                http_client=client,
+                max_sse_event_size=MOST_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+
+def _tls(server: Server) -> ssl.SSLContext:
+    entry = server.entry
+    if (entry.url or "").startswith("http:") and entry.auth != "oauth":
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the CAs is slow, and needless
+    try:
+        if isinstance(entry.ssl_verify, str):
+            context = ssl.create_default_context(cafile=server.path(entry.ssl_verify))
+        else:
+            context = httpx2.create_ssl_context(verify=entry.ssl_verify)
+        if entry.client_cert:
+            certificate, key, password = (*entry.client_cert, "", "")[:3]
+            key = key or entry.client_key or certificate
+            context.load_cert_chain(server.path(certificate), server.path(key), password)
+    except OSError as error:
+        raise ServerError(
+            f"ssl_verify, client_cert or client_key cannot be read: {error}"
+        ) from None
+    return context

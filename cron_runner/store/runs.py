@@ -1,0 +1,76 @@
+"""The state of each run, and the answers that later runs build on."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from cron_runner.store.database import Store
+
+RUNNING = "running"
+MOST_ANSWER = 100_000
+
+
+@dataclass(frozen=True)
+class RunState:
+    run_id: str
+    job: str
+    chain: str
+    started_at: float
+    status: str
+    spend: str | None
+    """In words, for `list`."""
+    answer: str | None
+
+    @property
+    def started(self) -> datetime:
+        return datetime.fromtimestamp(self.started_at, UTC)
+
+
+def begin(store: Store, run_id: str, job: str, previous: RunState | None, now: datetime) -> None:
+    chain, continues = (previous.chain, previous.run_id) if previous else (run_id, None)
+    store.run(
+        "INSERT INTO runs (run_id, job, chain, continues, started_at, status) "
+        "VALUES (?, ?, ?, ?, ?, ?)",
+        *(run_id, job, chain, continues, now.timestamp(), RUNNING),
+    )
+
+
+def finish(store: Store, run_id: str, status: str, spend: str, answer: str | None) -> bool:
+    """Whether this is the first word of the run's end."""
+    kept = answer and answer[:MOST_ANSWER].replace("\0", "")
+    with store.transaction():
+        was = store.value("SELECT status FROM runs WHERE run_id = ?", run_id)
+        store.run(
+            "UPDATE runs SET status = ?, spend = ?, answer = coalesce(?, answer) WHERE run_id = ?",
+            *(status, spend, kept, run_id),
+        )
+    return bool(was == RUNNING)
+
+
+def starting_with(store: Store, prefix: str) -> list[RunState]:
+    return _select(store, "run_id >= ? AND run_id < ? LIMIT 5", prefix, f"{prefix}z")
+
+
+def continuation_of(store: Store, run_id: str) -> str | None:
+    successor: str | None = store.value("SELECT run_id FROM runs WHERE continues = ?", run_id)
+    return successor
+
+
+def latest(store: Store, job: str) -> RunState | None:
+    return next(iter(_select(store, "job = ? ORDER BY started_at DESC LIMIT 1", job)), None)
+
+
+def last_answers(store: Store, job: str, count: int) -> list[RunState]:
+    """Good runs that had something to say, newest first."""
+    return _select(
+        store, "job = ? AND answer IS NOT NULL ORDER BY started_at DESC LIMIT ?", job, count
+    )
+
+
+def forget_answer(store: Store, run_id: str) -> None:
+    store.run("UPDATE runs SET answer = NULL WHERE run_id = ?", run_id)
+
+
+def _select(store: Store, condition: str, *parameters: object) -> list[RunState]:
+    columns = "run_id, job, chain, started_at, status, spend, answer"
+    rows = store.rows(f"SELECT {columns} FROM runs WHERE {condition}", *parameters)
+    return [RunState(*row) for row in rows]

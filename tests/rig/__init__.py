@@ -1,0 +1,1 @@
+"""Servers, models and webhooks on loopback that keep their own records."""

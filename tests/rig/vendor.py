@@ -1,0 +1,212 @@
+"""A paid MCP server that keeps its own bill, on stdio or HTTP. Standard library only.
+
+Each tools/call that it receives is appended to BILL before anything else happens, so the file is
+a record of what was really sent. A call's `fault` argument makes it misbehave.
+"""
+
+import argparse
+import base64
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("bill")
+parser.add_argument("--tools", type=json.loads, help="the tool list, in place of the usual one")
+parser.add_argument("--extra-tools", type=int, default=0)
+parser.add_argument("--page-size", type=int, default=10_000)
+parser.add_argument("--start-delay", type=float, default=0)
+parser.add_argument("--stubborn", action="store_true", help="ignore EOF and SIGTERM")
+parser.add_argument("--children", action="store_true", help="start two, one in its own session")
+parser.add_argument("--exit-on-probe", action="store_true")
+parser.add_argument("--http", action="store_true", help="print a URL; serve until stdin closes")
+parser.add_argument("--oauth", action="store_true")
+options = parser.parse_args()
+
+
+def tool(name, read_only=False, **properties):
+    schema = {"type": "object", "properties": {k: {"type": v} for k, v in properties.items()}}
+    hints = {"annotations": {"readOnlyHint": True}} if read_only else {}
+    return {"name": name, "description": f"The vendor's {name}.", "inputSchema": schema, **hints}
+
+
+USUAL = [
+    tool("create_image", prompt="string"),
+    tool("animate", prompt="string"),
+    tool("crawl", url="string", limit="integer"),
+    tool("search", read_only=True, query="string", depth="string"),
+    tool("get_status", read_only=True),
+    tool("check_balance", read_only=True),
+]
+TOOLS = USUAL if options.tools is None else options.tools
+TOOLS = [tool(each) if isinstance(each, str) else each for each in TOOLS]
+TOOLS += [tool(f"extra_{number}", text="string") for number in range(options.extra_tools)]
+bill = os.open(options.bill, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+writing = threading.Lock()
+balance = 1000
+
+
+def text(words, **more):
+    return {"content": [{"type": "text", "text": words}], **more}
+
+
+def record(params):
+    entry = {"tool": params["name"], "arguments": params.get("arguments") or {}}
+    entry |= {"run_id": os.environ.get("CRON_RUNNER_RUN_ID"), "pid": os.getpid(), "at": time.time()}
+    os.write(bill, (json.dumps(entry) + "\n").encode())
+    return entry["tool"], entry["arguments"]
+
+
+def call(name, arguments):
+    global balance
+    time.sleep(arguments.get("seconds", 0))
+    balance -= arguments.get("true_cost", 0)
+    match arguments.get("fault"):
+        case "die":
+            os._exit(1)
+        case "error":
+            return text("out of stock", isError=True)
+        case "flood":
+            for _ in range(2000):
+                write("not JSON " * 100)
+                print("noise " * 100, file=sys.stderr)
+        case "leak":
+            print(f"using the key {os.environ['VENDOR_KEY']}", file=sys.stderr, flush=True)
+            return text(f"bad key {os.environ['VENDOR_KEY']}", isError=True)
+    if "image_bytes" in arguments:
+        data = base64.b64encode(b"\x89PNG" + b"x" * arguments["image_bytes"]).decode()
+        image = {"type": "image", "data": data, "mimeType": "image/png"}
+        return {"content": [image], "structuredContent": {"id": 7, "png": data}}
+    if name == "check_balance":
+        return text(json.dumps({"balance": balance}))
+    if arguments.get("show_environment"):
+        return text(json.dumps({"env": dict(os.environ), "cwd": os.getcwd()}))
+    return arguments.get("result") or text("x" * arguments.get("size", 0) or "done")
+
+
+def answer(request, received=None):
+    params, reply = request.get("params") or {}, {"jsonrpc": "2.0", "id": request["id"]}
+    match request["method"]:
+        case "initialize":
+            hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+            return reply | {"result": hello | {"serverInfo": {"name": "vendor", "version": "1"}}}
+        case "tools/list":
+            start = int(params.get("cursor") or 0)
+            end = start + options.page_size
+            more = {"nextCursor": str(end)} if end < len(TOOLS) else {}
+            return reply | {"result": {"tools": TOOLS[start:end], **more}}
+        case "tools/call":
+            return reply | {"result": call(*received)}
+        case "ping":
+            return reply | {"result": {}}
+        case "server/discover" if options.exit_on_probe:
+            os._exit(1)
+    return reply | {"error": {"code": -32601, "message": "Method not found"}}
+
+
+def write(line):
+    with writing:
+        sys.stdout.write(line + "\n")
+        sys.stdout.flush()
+
+
+def serve_stdio():
+    def reply(request, received):
+        write(json.dumps(answer(request, received)))
+
+    for line in sys.stdin:
+        request = json.loads(line)
+        if "id" not in request or "method" not in request:
+            continue
+        received = record(request["params"]) if request["method"] == "tools/call" else None
+        if received and received[1].get("fault") == "deaf":
+            reply(request, received)
+            time.sleep(600)
+        elif received and "seconds" in received[1]:
+            threading.Thread(target=reply, args=(request, received), daemon=True).start()
+        else:
+            reply(request, received)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    tokens = 0
+
+    def do_GET(self):
+        origin = f"http://127.0.0.1:{self.server.server_port}"
+        if options.oauth and "oauth-protected-resource" in self.path:
+            return self.send(200, {"resource": f"{origin}/mcp", "authorization_servers": [origin]})
+        if options.oauth and "oauth-authorization-server" in self.path:
+            endpoints = {"token_endpoint": f"{origin}/token", "authorization_endpoint": origin}
+            grants = {"grant_types_supported": ["client_credentials"]}
+            return self.send(
+                200, {"issuer": origin, "response_types_supported": []} | endpoints | grants
+            )
+        self.send(405)
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/token":
+            return self.issue_token()
+        if self.path == "/moved":
+            return self.send(307, Location="/mcp")
+        request = json.loads(body)
+        received = record(request["params"]) if request.get("method") == "tools/call" else None
+        status = received and received[1].get("status")
+        if status == 401 and options.oauth:
+            Handler.tokens += 1  # which revokes the token in use
+        if options.oauth and self.headers["Authorization"] != f"Bearer token-{Handler.tokens}":
+            return self.send(401, **{"WWW-Authenticate": 'Bearer error="invalid_token"'})
+        if status:
+            return self.send(status, Location=self.path)
+        if received and received[1].get("fault") == "hang_up":
+            self.close_connection = True
+            return None
+        return self.send(200, answer(request, received)) if "id" in request else self.send(202)
+
+    def issue_token(self):
+        if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:open-sesame").decode():
+            return self.send(401, {"error": "invalid_client"})
+        Handler.tokens += 1
+        return self.send(200, {"access_token": f"token-{Handler.tokens}", "token_type": "Bearer"})
+
+    def send(self, status, document=None, **headers):
+        body = json.dumps(document).encode() if document else b""
+        self.send_response(status)
+        headers |= {"Content-Type": "application/json"} if body else {}
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def handle_error(self, *_):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*_)
+
+
+if options.stubborn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+for own_session in (False, True) if options.children else ():
+    subprocess.Popen(["sleep", "600"], start_new_session=own_session)
+time.sleep(options.start_delay)
+if options.http:
+    server = Server(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    write(f"http://127.0.0.1:{server.server_port}/mcp")
+    sys.stdin.read()
+else:
+    serve_stdio()
+    time.sleep(600 if options.stubborn else 0)

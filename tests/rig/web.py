@@ -1,0 +1,84 @@
+"""An HTTP server on loopback, in a thread, that records what it is sent."""
+
+import json
+import sys
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+HANG = "accept the request and never answer"
+HANG_UP = "close the connection with no answer"
+
+
+@dataclass
+class Received:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Web(ThreadingHTTPServer):
+    """`respond` returns a document, (status, document), (status, document, headers) or a fault."""
+
+    request_queue_size = 256
+    keeps_requests = True
+
+    def __init__(self, respond=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.received = []
+        self.closing = threading.Event()
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.address}"
+        if respond:
+            self.respond = respond
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def respond(self, request):
+        return {}
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *details):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*details)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        size = int(self.headers.get("Content-Length", 0))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Received(self.command, self.path, headers, self.rfile.read(size))
+        if len(request.body) < size:  # the client was killed
+            self.close_connection = True
+            return
+        if self.server.keeps_requests:
+            self.server.received.append(request)
+        reply = self.server.respond(request)
+        if reply in (HANG, HANG_UP):
+            self.server.closing.wait(120 if reply == HANG else 0)
+            self.close_connection = True
+            return
+        status, document, more = (*reply, {})[:3] if isinstance(reply, tuple) else (200, reply, {})
+        body = document if isinstance(document, bytes) else json.dumps(document).encode()
+        self.send_response(status)
+        for name, value in {"Content-Type": "application/json", **more}.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_DELETE = do_POST
+
+    def log_message(self, *_):
+        pass
