@@ -1,6 +1,8 @@
 import json
 import os
+import time
 from contextlib import ExitStack
+from datetime import datetime
 
 import hypothesis
 import jsonschema
@@ -64,3 +66,13 @@ def clean_environment(monkeypatch):
     for name in [name for name in os.environ if name.endswith(("_KEY", "_TOKEN"))]:
         monkeypatch.delenv(name)
     return monkeypatch
+
+
+@pytest.fixture
+def set_clock(home, tmp_path):
+    """Sets the wall clock of the commands that the home starts from now on."""
+    shift = tmp_path / "clock"
+    home.env |= {"PYTHONPATH": str(ROOT / "tests/rig/clock"), "CLOCK_SHIFT_FILE": str(shift)}
+    return lambda moment: shift.write_text(
+        str(datetime.fromisoformat(moment).timestamp() - time.time())
+    )

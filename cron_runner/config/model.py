@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from cron_runner.config.nodes import Node
 from cron_runner.config.problems import ConfigError, Problem, collected_in
 from cron_runner.config.providers import PROVIDERS, ApiName, provider_at
-from cron_runner.config.settings import Settings, validate
+from cron_runner.config.settings import Settings, validate, without_foreign_keys
 from cron_runner.config.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
 from cron_runner.config.variables import Variables
 from cron_runner.spend.amounts import USD
@@ -115,9 +115,10 @@ def resolve_model(layers: Sequence[Node], config: Node, variables: Variables) ->
     keys: dict[str, Node] = {}
     for layer in layers:
         own = _own_keys(layer)
-        with collected_in(problems):
-            validate(ModelEntry, variables.expand(layer.holding(own).only(["spend_limit"])))
-        keys = _inherited(keys, own) | own
+        with collected_in(problems):  # the limit outlives its layer, and so must a typo of it
+            limit = without_foreign_keys(layer.holding(own), (), ["spend_limit"])
+            validate(ModelEntry, variables.expand(limit))
+        keys = _stacked(keys, own)
     node = layers[-1].holding(_named_provider(keys, config) | keys)
     with collected_in(problems):
         entry = validate(ModelEntry, variables.expand(node))
@@ -139,22 +140,21 @@ def _own_keys(layer: Node) -> dict[str, Node]:
     return keys
 
 
-def _inherited(keys: dict[str, Node], own: dict[str, Node]) -> dict[str, Node]:
+def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
     """A key or a price must never follow the job to another model or endpoint."""
 
-    def differs(key: str) -> bool:
-        return key in own and (key not in keys or own[key].value != keys[key].value)
+    def text(keys: dict[str, Node], key: str) -> str:
+        return str(keys[key].value) if key in keys else ""
 
-    long_name = "/".join(str(keys[key].value) for key in ("provider", "name") if key in keys)
-    if differs("name") and own["name"].value == long_name:
-        own.pop("name")
-    if differs("name") and "name" in keys:
-        return {key: keys[key] for key in keys.keys() & {"spend_limit"}}
-    if differs("provider") or differs("base_url"):
-        return {key: keys[key] for key in keys.keys() & {"spend_limit", "name"}}
-    if differs("name") and str(own["name"].value).partition("/")[0] in PROVIDERS:
-        return {key: keys[key] for key in keys.keys() & {"spend_limit"}}
-    return keys
+    name, old_name = text(above, "name"), text(below, "name")
+    is_same_model = name in ("", old_name, f"{text(below, 'provider')}/{old_name}")
+    fills_a_blank = not old_name and name.partition("/")[0] not in PROVIDERS
+    moves = any(text(above, key) not in ("", text(below, key)) for key in ("provider", "base_url"))
+    if not (is_same_model or fills_a_blank):
+        below = {key: below[key] for key in below.keys() & {"spend_limit"}}
+    elif moves:
+        below = {key: below[key] for key in below.keys() & {"spend_limit", "name"}}
+    return below | above
 
 
 def _named_provider(keys: dict[str, Node], config: Node) -> dict[str, Node]:

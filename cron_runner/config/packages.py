@@ -46,16 +46,18 @@ class _Manifest(Settings):
     keywords: tuple[str, ...] = ()
 
 
-class _Local(Settings):
-    type: Literal["stdio"]
+class _Typed(Settings):
+    type: Literal["stdio", "streamable-http", "sse"]
+
+
+class _Local(_Typed):
     command: str
     args: tuple[str, ...] = ()
     env: TextMap = {}
     cwd: str = ""
 
 
-class _Remote(Settings):
-    type: Literal["streamable-http", "sse"]
+class _Remote(_Typed):
     url: Url
     headers: TextMap = {}
 
@@ -126,6 +128,7 @@ def _layer(entry: Node, extras: Node | None, places: dict[str, str]) -> Layer:
     problems: list[Problem] = []
     keys: dict[str, Node] = {}
     with collected_in(problems):
+        validate(_Typed, entry.only(["type"]))
         keys |= _local(entry, places) if entry["type"].value == "stdio" else _remote(entry)
     with collected_in(problems):
         for key, node in (extras.entries if extras else {}).items():

@@ -108,7 +108,8 @@ def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
         default = without_foreign_keys(default, MODEL_KEYS, _WATCHED_UNDER_MODEL)
     layers = [layer for layer in (default, job.node["model"], given) if not layer.is_unset]
     if not layers:
-        raise job.node.error("needs a model; add `model: PROVIDER/NAME` here or to config.yaml")
+        remedy = "add `model: PROVIDER/NAME` here or to config.yaml"
+        raise job.node.error(f"needs a model; {remedy}", is_absence=True)
     return resolve_model(layers, home.node, home.variables)
 
 

@@ -15,6 +15,7 @@ from cron_runner.schedule.times import Cron, Every, Once, Schedule
 from cron_runner.schedule.zones import clock_changes
 
 _WEEKDAYS = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"]
+_DAY = 86400
 _NEAR_A_CHANGE = timedelta(hours=2)
 _CALENDAR_CYCLE_YEARS = 28
 
@@ -24,15 +25,36 @@ def on_calendar(schedule: Schedule, this_year: int) -> list[str]:
         case Once(at):
             return [f"{at:%Y-%m-%d %H:%M:%S} UTC"]
         case Every(seconds):
-            times = range(0, 86400, gcd(seconds, 86400))
-            hours = _listed({time // 3600 for time in times}, 24)
-            minutes = _listed({time // 60 % 60 for time in times}, 60)
-            return [f"*-*-* {hours}:{minutes}:{_listed({time % 60 for time in times}, 60)} UTC"]
-        case Cron():
-            return _on_ordinary_days(schedule) + _around_clock_changes(schedule, this_year)
+            return [_daily_in_utc(range(0, _DAY, gcd(seconds, _DAY)))]
+        case Cron(zone=zone):
+            changes = _changes_from(zone, this_year)
+            is_usual = all(_is_usual(change, zone) for change in changes)
+            ordinary = _in_local_time(schedule) if is_usual else _at_each_offset(schedule, changes)
+            return ordinary + _around_clock_changes(schedule, changes)
 
 
-def _on_ordinary_days(cron: Cron) -> list[str]:
+def _daily_in_utc(seconds: Collection[int]) -> str:
+    hours = _listed({each // 3600 % 24 for each in seconds}, 24)
+    minutes = _listed({each // 60 % 60 for each in seconds}, 60)
+    return f"*-*-* {hours}:{minutes}:{_listed({each % 60 for each in seconds}, 60)} UTC"
+
+
+def _is_usual(change: datetime, zone: tzinfo) -> bool:
+    """A change of one hour, on the hour, to or from summer time."""
+    local = change.astimezone(zone)
+    return not local.minute and local.dst() in (timedelta(), timedelta(hours=1))
+
+
+def _at_each_offset(cron: Cron, changes: list[datetime]) -> list[str]:
+    """After an unusual change (Chatham, Casablanca) systemd gives up, or skips the day."""
+    fields = cron.fields
+    times = [hour * 3600 + minute * 60 for hour in fields.hours for minute in fields.minutes]
+    offsets = {change.astimezone(cron.zone).utcoffset() or timedelta() for change in changes}
+    shifts = sorted(int(offset.total_seconds()) for offset in offsets)
+    return [_daily_in_utc([time - shift for time in times]) for shift in shifts]
+
+
+def _in_local_time(cron: Cron) -> list[str]:
     fields = cron.fields
     clock = f"{_listed(fields.hours, 24)}:{_listed(fields.minutes, 60)}:00 {cron.zone}"
     months, days = _listed(fields.months, 12), _listed(fields.days, 31)
@@ -44,10 +66,10 @@ def _on_ordinary_days(cron: Cron) -> list[str]:
     return [f"*-{months}-{days} {clock}", f"{weekdays}*-{months}-* {clock}"]
 
 
-def _around_clock_changes(cron: Cron, this_year: int) -> list[str]:
+def _around_clock_changes(cron: Cron, changes: list[datetime]) -> list[str]:
     """systemd drops skipped and repeated wall times, so those are given again in UTC."""
     times: defaultdict[tuple[int, int], set[tuple[int, int]]] = defaultdict(set)
-    for change in _changes_from(cron.zone, this_year):
+    for change in changes:
         last = change + _NEAR_A_CHANGE
         for time in takewhile(last.__ge__, cron.after(change - timedelta(seconds=1))):
             times[time.month, time.hour].add((time.day, time.minute))

@@ -90,7 +90,10 @@ def _chat(text, calls, tokens_in, tokens_out, is_cut_off):
     finish = "length" if is_cut_off else "tool_calls" if calls else "stop"
     usage = {"prompt_tokens": tokens_in, "completion_tokens": tokens_out}
     return {
-        **{"id": "scripted", "object": "chat.completion", "created": 0, "model": "scripted"},
+        "id": "scripted",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "scripted",
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": usage | {"total_tokens": tokens_in + tokens_out},
     }

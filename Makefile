@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
+	@modelcontextprotocol/server-filesystem@2026.8.31 firecrawl-mcp@3.22.4 \
+	@meshy-ai/meshy-mcp-server@0.5.2 tavily-mcp@0.2.22
+
+.PHONY: demo test lint chaos bench npm-servers units
+
+# Exit code 3 says that a call was refused, which is what the demo is there to show.
+demo: .venv/.installed
+	@$(BIN)/run-job jobs/demo.yaml --log-format console; test $$? -eq 3
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n 4
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict cron_runner
+	$(BIN)/lint-imports
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.dev .cache/openai-agents/.installed .cache/pydantic-ai/.installed
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+npm-servers:
+	npm install --prefix .cache/npm --no-audit --no-fund --ignore-scripts --loglevel error $(NPM_SERVERS)
+
+units: .venv/.dev
+	$(BIN)/python -m tests.rig.ready_made
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ .venv/.installed
+
+.cache/openai-agents/.installed: PEER := openai-agents
+.cache/pydantic-ai/.installed: PEER := 'pydantic-ai-slim[openai,mcp]'
+.cache/%/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q $(PEER)
+	@touch $@

@@ -1,0 +1,94 @@
+import pytest
+
+CUSTOM = "model: {name: m, base_url: 'http://127.0.0.1:9/v1', api_key: key-for-m-1, spend_limit: 2, price: {input_per_mtok: 1, output_per_mtok: 2}}"
+
+
+@pytest.fixture(autouse=True)
+def _keys(clean_environment):
+    for name in "OPENAI", "ANTHROPIC", "OPENROUTER", "GEMINI", "DEEPSEEK":
+        clean_environment.setenv(f"{name}_API_KEY", name)
+
+
+@pytest.mark.parametrize(
+    ("written", "name", "api", "key"),
+    [
+        ("openai/gpt-5", "gpt-5", "responses", "OPENAI"),
+        (
+            "anthropic/claude-haiku-4-5-20251001",
+            "claude-haiku-4-5-20251001",
+            "messages",
+            "ANTHROPIC",
+        ),
+        ("openrouter/openai/gpt-5", "openai/gpt-5", "chat", "OPENROUTER"),
+        ("gemini/gemini-2.5-pro", "gemini-2.5-pro", "chat", "GEMINI"),
+        ("DeepSeek/deepseek-chat", "deepseek-chat", "chat", "DEEPSEEK"),
+        ("ollama/qwen3:14b", "qwen3:14b", "chat", None),
+        (
+            "{default: openai/gpt-5, provider: auto, base_url: 'https://openrouter.ai/api/v1'}",
+            "openai/gpt-5",
+            "chat",
+            "OPENROUTER",
+        ),
+        (
+            "{name: gpt-5, provider: openai, base_url: 'http://127.0.0.1:9', api_mode: chat_completions}",
+            "gpt-5",
+            "chat",
+            None,
+        ),
+        ("{name: gpt-5, base_url: 'http://127.0.0.1:9'}", "gpt-5", "chat", None),
+    ],
+)
+def test_a_providers_key_goes_only_to_its_own_url(plan, written, name, api, key):
+    loaded = plan(f"prompt: Go.\nmodel: {written}")
+    assert (loaded.problems, loaded.model.name, loaded.model.api, loaded.model.api_key) == (
+        [],
+        name,
+        api,
+        key,
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("gpt-5", "write PROVIDER/MODEL"),
+        ("{provider: openai-codex}", "names no provider that can be used"),
+        ("anthropic/claude-sonnet-4-5-ultra", "price: {input_per_mtok"),
+        ("{name: mine, base_url: 'http://127.0.0.1:9'}", "no price is known for 'mine'"),
+        ("{name: ollama/m, params: {n: 2}}", "`n` would void"),
+        ("{name: ollama/m, params: {max_tokens: 99999}}", "`max_tokens` would void"),
+        ("{name: ollama/m, price: {input_per_mtok: 1}}", "needs `output_per_mtok`"),
+        ("{name: ollama/m, spend_limit: }", "is empty"),
+    ],
+)
+def test_a_model_that_cannot_be_bounded_is_an_error(faults, written, said):
+    assert said in faults(f"prompt: Go.\nmodel: {written}")
+
+
+def test_an_unpriced_model_runs_only_with_no_limit_over_it(faults):
+    job = "prompt: Go.\nmodel: {name: mine, base_url: 'http://127.0.0.1:9', spend_limit: 0}"
+    assert not faults(job)
+    assert "no price is known" in faults(job, "budgets: [{limit: 5, per: day}]")
+
+
+def test_another_model_inherits_the_limit_and_nothing_else(plan):
+    same = plan("prompt: Go.\nmodel: {max_output_tokens: 2000}", CUSTOM).model
+    assert (same.api_key, same.max_output_tokens) == ("key-for-m-1", 2000)
+    for other in (
+        plan("prompt: Go.\nmodel: ollama/x", CUSTOM).model,
+        plan("prompt: Go.", CUSTOM, model="ollama/x").model,
+    ):
+        assert (other.terms.limit, other.api_key, other.is_free, "11434" in other.base_url) == (
+            2,
+            None,
+            True,
+            True,
+        )
+    assert plan("prompt: Go.", CUSTOM, base_url="http://127.0.0.1:8").model.api_key is None
+
+
+def test_a_typo_under_the_shared_model_matters_only_to_jobs_with_a_model(faults, plan):
+    config = "model: {name: ollama/m, spend_limt: 1}\nmcp_servers: {s: {command: s}}"
+    assert "did you mean `spend_limit`" in faults("prompt: Go.", config)
+    assert "did you mean `spend_limit`" in faults("prompt: Go.\nmodel: ollama/other", config)
+    assert not faults("prompt: Go.\nsteps: [{tool: s/t}]", config)

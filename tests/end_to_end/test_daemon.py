@@ -1,0 +1,118 @@
+"""A real `cron-runner serve`."""
+
+import json
+import os
+import signal
+from collections import Counter
+from datetime import UTC, datetime
+
+from tests.rig.home import IMAGE, image, named, steps, wait_for
+
+
+def now():
+    return datetime.now(UTC).isoformat()
+
+
+def news(home):
+    return (home.path / "serve.log").read_text()
+
+
+def stop(daemon):
+    daemon.terminate()
+    assert daemon.wait(60) == 0
+
+
+def test_two_daemons_a_timer_and_a_restart_run_a_slot_once(home, store_keys):
+    home.config(**store_keys)
+    home.job(steps=steps(IMAGE), schedule=now())
+    daemons = [home.serve(), home.serve()]
+    home.run("job", "--scheduled")
+    wait_for(lambda: home.logged("run_finished") and news(home).count("serve_started") == 2)
+    for daemon in daemons:
+        stop(daemon)
+    restarted = home.serve()
+    wait_for(lambda: news(home).count("serve_started") == 3)
+    stop(restarted)
+    assert (len(home.bill), len(home.logged("run_started"))) == (1, 1)
+
+
+def test_runs_past_the_cap_queue_and_a_bad_file_stops_no_other(home):
+    home.write("jobs/bad.yaml", "prompt: [")
+    for number in range(6):
+        home.job(f"job{number}", steps=steps(image(seconds=0.2)), schedule=now(), catch_up=0)
+    daemon = home.serve("--max-runs=2")
+    wait_for(lambda: len(home.logged("run_finished")) == 7)
+    stop(daemon)
+    live, most = 0, 0
+    for event in home.events:
+        live += {"run_started": 1, "run_finished": -1}.get(event["event"], 0)
+        most = max(most, live)
+    assert (most, Counter(each["status"] for each in home.logged("run_finished"))) == (
+        2,
+        {"ok": 6, "failed": 1},
+    )
+    assert (
+        "bad.yaml" in named(map(json.loads, news(home).splitlines()), "serve_error")[0]["message"]
+    )
+
+
+def test_added_edited_and_removed_jobs_are_picked_up(home):
+    daemon = home.serve()
+    wait_for(lambda: "serve_started" in news(home))
+    path = home.job(steps=steps(IMAGE), schedule="0 0 29 2 *")
+    home.job("marker", steps=steps(("get_status", {})), schedule=now())
+    wait_for(lambda: home.logged("run_finished", job="marker"))
+    home.job(steps=steps(IMAGE), schedule="every 1s")
+    wait_for(lambda: len(home.logged("run_finished", job="job")) >= 2)
+    path.unlink()
+    home.job("last", steps=steps(("get_status", {})), schedule=now())
+    wait_for(lambda: home.logged("run_finished", job="last"))
+    stop(daemon)
+    started = [each["slot"] for each in home.logged("run_started", job="job")]
+    assert len(set(started)) == len(started) and "Traceback" not in news(home)
+
+
+def test_sigterm_lets_a_run_finish_and_a_second_one_interrupts(home):
+    home.job("short", steps=steps(image(seconds=1.5), IMAGE), schedule=now())
+    home.job("long", steps=steps(image(seconds=60)), schedule=now())
+    daemon = home.serve()
+    wait_for(lambda: len(home.bill) >= 2)
+    daemon.terminate()
+    wait_for(lambda: home.logged("run_finished", job="short", status="ok"))
+    stop(daemon)
+    assert home.logged("run_finished", job="long", status="interrupted") and not home.leftovers()
+
+
+def test_the_daemon_ends_a_frozen_run_and_a_killed_one_hurts_no_other(home, web):
+    hook = web()
+    home.config(notify={"urls": [f"json://{hook.address}"], "when": ["timed_out", "interrupted"]})
+    home.job("frozen", steps=steps(image(seconds=60)), schedule=now(), timeout=3)
+    home.job("killed", steps=steps(image(seconds=60)), schedule=now())
+    daemon = home.serve()
+    wait_for(lambda: len(home.bill) == 2)
+    for marker in home.path.glob("state/live/*"):
+        facts = json.loads(marker.read_text())
+        os.kill(
+            facts["pid"],
+            signal.SIGSTOP if facts["job_path"].endswith("frozen.yaml") else signal.SIGKILL,
+        )
+    wait_for(lambda: len(hook.received) == 2)
+    stop(daemon)
+    endings = {
+        each["job"]: (each["status"], each["spend"]["shop"]["spent"])
+        for each in home.logged("run_finished")
+    }
+    assert endings == {"frozen": ("timed_out", 20), "killed": ("interrupted", 20)}
+    wait_for(lambda: not home.leftovers())
+
+
+def test_the_daemon_notices_a_suspend(home, set_clock):
+    home.job(steps=steps(IMAGE), schedule="0 * * * *")
+    set_clock("2027-05-01T02:30Z")
+    daemon = home.serve()
+    wait_for(lambda: "serve_started" in news(home))
+    set_clock("2027-05-01T05:20Z")
+    daemon.send_signal(signal.SIGUSR1)
+    wait_for(lambda: home.logged("run_finished"))
+    stop(daemon)
+    assert (len(home.bill), len(home.logged("slot_missed"))) == (1, 2)
