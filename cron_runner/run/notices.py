@@ -1,5 +1,6 @@
 """Notices through Apprise, and pings. They go out on threads, and never change a run's status."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -114,6 +115,7 @@ class Notices:
                 return "the service did not take the notice"
             if stamp:
                 stamp.touch()
+                os.utime(stamp, (time.time(),) * 2)  # a network disk has a clock of its own
             return None
 
         for url in notify.urls:

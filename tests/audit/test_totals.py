@@ -126,7 +126,8 @@ def test_a_servers_names_stay_text_in_a_spreadsheet_and_a_page(home):
 
 
 def test_the_page_and_the_table_show_a_month(home):
-    month_of_runs(home.path / "state/audit", START, days=30)
+    home.config(state_dir="made-up")
+    month_of_runs(home.path / "made-up/audit", START, days=30)
     page = home.cli("audit", "--format=html").stdout
     assert not re.search(r"https?:|src=|href=|url\(", page)
     assert all(

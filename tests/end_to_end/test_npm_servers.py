@@ -80,7 +80,8 @@ def firecrawl(home, web):
 
 
 def scrape(page, *formats):
-    return "firecrawl_scrape", {"url": f"http://127.0.0.1/{page}", "formats": list(formats)}
+    options = {"formats": list(formats), "jsonOptions": {"prompt": "The prices."}}
+    return "firecrawl_scrape", {"url": f"http://127.0.0.1/{page}", **options}
 
 
 def test_firecrawls_bill_equals_the_ledger_under_parallel_calls(home, scripted, firecrawl):

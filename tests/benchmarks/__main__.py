@@ -1,0 +1,24 @@
+"""`make bench`, or `make bench ARGS="runs reports"` for some parts. It prints a Markdown table."""
+
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from tests.benchmarks import reports, runs, scale, scheduling
+from tests.benchmarks.measure import Score
+from tests.rig.home import Home
+
+PARTS = {"runs": runs, "scheduling": scheduling, "reports": reports, "scale": scale}
+
+score = Score()
+print("| What | Measured | Result |\n|---|---|---|")
+with ExitStack() as stack:
+
+    def new_home():
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        return stack.enter_context(closing(Home(folder)))
+
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name].benchmark(new_home, score)
+sys.exit(f"Missed: {'; '.join(score.misses)}" if score.misses else 0)
