@@ -4,16 +4,25 @@ Many runs append to one file. Each line goes out in a single write, so lines nev
 """
 
 import os
+import sys
 from collections.abc import Callable, MutableMapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import structlog
 
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import tidy_all
+
+# structlog imports rich if it can, for tracebacks that are never logged here. That would be a
+# twentieth of a short run's time and memory, so rich is hidden for the length of the import.
+sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+try:
+    import structlog
+finally:
+    if sys.modules["rich"] is None:
+        del sys.modules["rich"]
 
 FORMAT_VERSION = 1
 MOST_TEXT = 20_000

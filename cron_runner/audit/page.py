@@ -94,7 +94,7 @@ def _nearness(endings: Iterable[Row]) -> list[dict[str, Any]]:
     """For each job and server, its runs against their limit, the tightest first."""
     groups: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in endings:
-        groups[row["job"], row["server"]].append(row | {"share": row["spent"] / row["spend_limit"]})
+        groups[row["job"], row["server"]].append(row)
     limits = [
         {
             "runs": runs[-MOST_DOTS:],

@@ -1,12 +1,12 @@
 """Adds events up. Spend is the sum of `cost` over `call_charged` and `call_settled`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -17,6 +17,7 @@ from cron_runner.spend.terms import MODEL
 KEYS = ("job", "server", "tool", "day", "run")
 
 Row = dict[str, Any]
+Detail = Literal["refusals", "endings", "peaks"]
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,14 @@ class _Sums:
 class Tally:
     """Always by job, server and tool; by day and by run only if `by` asks, as they cost more."""
 
-    def __init__(self, by: Sequence[str], *, keeps_details: bool = False) -> None:
+    def __init__(self, by: Sequence[str], keeps: Collection[Detail] = ()) -> None:
         self.refusals: list[Row] = []
         self.endings: list[Row] = []
         """One for each limited server of each finished run."""
-        self._keeps_details = keeps_details
+        self.peaks: dict[tuple[str, ...], Decimal] = {}
+        """For each row of `by`, the largest share of a limit that one run used."""
+        self._by = by
+        self._keeps = keeps
         self._keys = [key for key in KEYS if key in by or key in KEYS[:3]]
         fields = {"day": "timestamp", "run": "run_id"}
         self._group = attrgetter(*(fields.get(key, key) for key in self._keys), "unit")
@@ -71,8 +75,7 @@ class Tally:
         self._known: Counter[tuple[Any, ...]] = Counter()
 
     def add(self, events: list[Event]) -> None:
-        if self._keeps_details:
-            self._keep_details(events)
+        self._keep_details(events)
         if "day" in self._keys:
             for event in events:
                 event.timestamp = (event.charged_at or event.timestamp)[:10]
@@ -122,20 +125,16 @@ class Tally:
             row["balance_taken"] = _plus(row.get("balance_taken"), sums.taken)
         return [rows[names] for names in sorted(rows)]
 
-    def nearest_to_limit(self, by: Sequence[str]) -> dict[tuple[str, ...], Decimal]:
-        """For each row, the largest share of a limit that one run used. A tool has no limit."""
-        nearest: dict[tuple[str, ...], Decimal] = {}
-        for ending in () if "tool" in by else self.endings:
-            names = tuple(ending[key] for key in [*by, "unit"])
-            nearest[names] = max(nearest.get(names, ZERO), ending["spent"] / ending["spend_limit"])
-        return nearest
-
-    def _keep_details(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if event.event == "call_refused":
-                self.refusals.append(_refusal(event))
-            elif event.event == "run_finished":
-                self.endings += _endings(event)
+    def _keep_details(self, events: Sequence[Event]) -> None:
+        if "refusals" in self._keeps:
+            self.refusals += [_refusal(each) for each in events if each.event == "call_refused"]
+        endings = (row for each in events if each.event == "run_finished" for row in _endings(each))
+        if "endings" in self._keeps:
+            self.endings += endings
+        elif "peaks" in self._keeps and "tool" not in self._by:  # a tool has no limit
+            for ending in endings:
+                row = tuple(ending[key] for key in [*self._by, "unit"])
+                self.peaks[row] = max(self.peaks.get(row, ZERO), ending["share"])
 
 
 def has_vendor_figures(row: Row) -> bool:
@@ -158,14 +157,13 @@ def _refusal(event: Event) -> Row:
     }
 
 
-def _endings(event: Event) -> list[Row]:
-    return [
-        _origin(event)
-        | {"day": event.timestamp[:10], "status": event.status, "server": server}
-        | {"spent": _sane(account.spent), "spend_limit": account.spend_limit, "unit": account.unit}
-        for server, account in (_decode(event.spend, dict[str, Account]) or {}).items()
-        if _sane(account.spend_limit)
-    ]
+def _endings(event: Event) -> Iterator[Row]:
+    for server, account in (_decode(event.spend, dict[str, Account]) or {}).items():
+        if limit := _sane(account.spend_limit):
+            spent = _sane(account.spent)
+            ending = {"day": event.timestamp[:10], "status": event.status, "server": server}
+            figures = {"spent": spent, "spend_limit": limit, "unit": account.unit}
+            yield _origin(event) | ending | figures | {"share": spent / limit}
 
 
 def _decode(raw: msgspec.Raw, kind: Any) -> Any:

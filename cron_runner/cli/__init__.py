@@ -10,23 +10,24 @@ from typing import NoReturn
 import click
 
 
-def run_job() -> NoReturn:
+def main_run_job() -> NoReturn:
     # Importing makes almost no garbage, and searching it for some is a tenth of a short run.
     # The collector is turned on again once the servers are starting.
     gc.disable()
     from cron_runner.cli.run_job import command
 
-    _main(command)
+    _exit_with(command)
 
 
-def cron_runner() -> NoReturn:
+def main() -> NoReturn:
     from cron_runner.cli.root import command
 
-    _main(command)
+    _exit_with(command)
 
 
-def _main(command: click.Command) -> NoReturn:
+def _exit_with(command: click.Command) -> NoReturn:
     logging.disable()  # libraries log URLs and tracebacks, which can hold secrets
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # one would see every setting, keys too
     code = 0
     try:
         command.main()

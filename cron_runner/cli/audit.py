@@ -105,9 +105,10 @@ def audit(
 
     form = "json" if as_json else form
     scope, reader = Scope(since, until, jobs, servers), Reader()
-    tally = Tally(
-        ["day"] if form == "html" else by, keeps_details=refusals or form in ("table", "html")
-    )
+    if form == "html":
+        tally = Tally(["day"], keeps=["refusals", "endings"])
+    else:
+        tally = Tally(by, keeps=["refusals"] if refusals else ["peaks"] if form == "table" else [])
     with common.clear_errors():
         places = files or [common.log_folder()]
         paths = [
@@ -161,12 +162,11 @@ def _print_refusals(rows: list["Row"]) -> None:
 def _print_spend(tally: "Tally", rows: list["Row"], by: list[str]) -> None:
     from cron_runner.audit.tally import has_vendor_figures
 
-    nearest = tally.nearest_to_limit(by)
     totals: dict[str, Decimal] = {}
     cells = []
     for row in rows:
         totals[row["unit"]] = totals.get(row["unit"], ZERO) + row["spent"]
-        share = nearest.get(tuple(row[key] for key in [*by, "unit"]))
+        share = tally.peaks.get(tuple(row[key] for key in [*by, "unit"]))
         gauge = "" if share is None else f"{bar(share, Decimal(1), 8)} {share:.0%}"
         counts = [row["calls"], row["refusals"] or "", row["unknown"] or ""]
         cells.append([*_names(row, by), row["spent"], row["unit"], *counts, gauge])

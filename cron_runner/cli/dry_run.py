@@ -21,9 +21,7 @@ def show_dry_run(state: State, job: Job, overrides: Overrides, as_json: bool) ->
     try:
         rehearsal = rehearse(state, plan)
     except Stop as stop:
-        raise Failure(
-            state.home.variables.secrets.scrub(str(stop)), stop.ending.exit_code
-        ) from None
+        raise Failure(state.secrets.scrub(str(stop)), stop.ending.exit_code) from None
     for warning in rehearsal.warnings:
         warn(warning)
     limits = {

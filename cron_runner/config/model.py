@@ -16,7 +16,7 @@ from cron_runner.config.values import Amount, JsonMap, NoCostKeys, Text, Timeout
 from cron_runner.config.variables import Variables
 from cron_runner.spend.amounts import USD
 from cron_runner.spend.terms import MODEL, Terms
-from cron_runner.spend.tokens import FlatTariff, Tariff
+from cron_runner.spend.tokens import FREE_OF_CHARGE, Rates, Tariff
 
 _HERMES_NAMES = {"default": "name", "model": "name", "api_mode": "api"}
 _HERMES_APIS = {
@@ -102,7 +102,7 @@ class Model:
 
     @property
     def is_free(self) -> bool:
-        return self.tariff == FlatTariff()
+        return self.tariff == FREE_OF_CHARGE
 
     def url_of(self, path: str) -> str:
         base, mark, query = self.base_url.partition("?")
@@ -235,16 +235,12 @@ def _tariff(entry: ModelEntry, name: str, provider: str, url: str, api: ApiName)
     if "price" in entry.model_fields_set:
         price = entry.price
         read, write = price.cache_read_per_mtok, price.cache_write_per_mtok
-        # The Messages API is asked to cache, and bills a write at a quarter above plain input.
-        usual_write = price.input_per_mtok * Decimal("1.25" if api == "messages" else 1)
-        return FlatTariff(
-            price.input_per_mtok,
-            price.output_per_mtok,
-            price.input_per_mtok if read is None else read,
-            usual_write if write is None else write,
-        )
+        if write is None:  # the Messages API is asked to cache, and a write costs a quarter more
+            write = price.input_per_mtok * Decimal("1.25" if api == "messages" else 1)
+        read = price.input_per_mtok if read is None else read
+        return Rates(price.input_per_mtok, price.output_per_mtok, read, write, write)
     if PROVIDERS[provider].is_free:
-        return FlatTariff()
+        return FREE_OF_CHARGE
     from cron_runner.config.price_list import listed_tariff
 
     tier = entry.params.get("service_tier")

@@ -36,7 +36,7 @@ def results(results: Sequence[Result]) -> list[Item]:
     ]
 
 
-def body(model: Model, system: str, history: list[Item], cap: int) -> Item:
+def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
     # OpenAI rejects the old name. Others ignore the new one, which would void the hold.
     is_openai = model.provider == "openai" or ".azure.com/" in model.base_url
     fields: Item = {"max_completion_tokens" if is_openai else "max_tokens": cap}

@@ -34,20 +34,21 @@ class Conversation:
         self._model = model
         self._api = APIS[model.api]
         self._system = system
-        self._history: list[Item] = []
-        definitions = msgspec.Raw(msgspec.json.encode([definition(model, each) for each in tools]))
+        self._history: list[msgspec.Raw] = []
+        """Each item is encoded once, however many requests carry it."""
+        definitions = _encoded([definition(model, each) for each in tools])
         self._fixed = {"model": model.name, **({"tools": definitions} if tools else {})}
         self._counted_tokens = 0
         self._counted_bytes = 0
 
     def add_prompt(self, text: str) -> None:
-        self._history.append({"role": "user", "content": text})
+        self._history.append(_encoded({"role": "user", "content": text}))
 
     def add_results(self, results: Sequence[Result]) -> None:
-        self._history += self._api.results(results) if results else []
+        self._history += map(_encoded, self._api.results(results) if results else [])
 
     def add_reply(self, reply: Reply, request_bytes: int = 0) -> None:
-        self._history += reply.items
+        self._history += map(_encoded, reply.items)
         if reply.usage:
             self._counted_tokens = reply.usage.input_tokens + reply.usage.output_tokens
             self._counted_bytes = request_bytes
@@ -59,3 +60,7 @@ class Conversation:
     def most_input_tokens(self, request_bytes: int) -> int:
         """The provider's last count, and a token for each byte added since: none is shorter."""
         return self._counted_tokens + max(request_bytes - self._counted_bytes, 0)
+
+
+def _encoded(value: object) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))

@@ -45,7 +45,7 @@ def results(results: Sequence[Result]) -> list[Item]:
     return [{"role": "user", "content": blocks}]
 
 
-def body(model: Model, system: str, history: list[Item], cap: int) -> Item:
+def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
     # At the top level, `cache_control` follows the end of a growing conversation.
     caching = {"type": "ephemeral"}
     return {"max_tokens": cap, "cache_control": caching, "system": system, "messages": history}

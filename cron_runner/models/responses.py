@@ -35,7 +35,7 @@ def results(results: Sequence[Result]) -> list[Item]:
     ]
 
 
-def body(model: Model, system: str, history: list[Item], cap: int) -> Item:
+def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
     return {
         "max_output_tokens": cap,
         "store": False,

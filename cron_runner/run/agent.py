@@ -24,7 +24,7 @@ from cron_runner.spend.spelling import closest
 
 
 async def run_agent(run: Run, launched: Launched, findings: str) -> Ending:
-    plan, secrets = run.plan, run.record.state.home.variables.secrets
+    plan, secrets = run.plan, run.record.state.secrets
     async with connected(plan.selection, launched, secrets) as roster:
         _report_servers(run, roster)
         roster.require_enough()

@@ -46,9 +46,12 @@ class Door:
             except Exception as fault:  # calls in flight are paid for, so they may finish
                 self._faults.append(fault)
 
-        async with anyio.create_task_group() as tasks:
-            for position, request in enumerate(requests):
-                tasks.start_soon(take, position, request)
+        if len(requests) == 1:  # most turns, which need no task
+            await take(0, requests[0])
+        else:
+            async with anyio.create_task_group() as tasks:
+                for position, request in enumerate(requests):
+                    tasks.start_soon(take, position, request)
         if self._faults:
             raise self._faults[0]
         return [results[position] for position in range(len(requests))]

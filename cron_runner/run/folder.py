@@ -15,18 +15,22 @@ from cron_runner.spend.calls import Charge
 
 
 class RunFolder:
-    def __init__(self, path: Path, secrets: Secrets) -> None:
+    def __init__(self, path: Path, secrets: Secrets, previous: Path | None) -> None:
+        """The transcript starts as a copy of that in `previous`, the run that is continued."""
+        entries = read_entries(previous) if previous else []
         self.path = path
         self.secrets = secrets
-        self.past = Past([])
-        """The conversation that this run continues."""
-        self._file_numbers = count(1)
-
-    def create(self, plan: Plan, overrides: Overrides, previous: Path | None) -> None:
-        self.path.mkdir()
-        entries = read_entries(previous) if previous else []
         self.past = Past(entries)
-        (self.path / NAME).write_bytes(msgspec.json.Encoder().encode_lines(entries))
+        self._file_numbers = count(1)
+        path.mkdir()
+        self._transcript = (path / NAME).open("ab", buffering=0)
+        for entry in entries:
+            self._append(entry)
+
+    def close(self) -> None:
+        self._transcript.close()
+
+    def note_start(self, plan: Plan, overrides: Overrides) -> None:
         self._append(
             {
                 "kind": "start",
@@ -65,7 +69,6 @@ class RunFolder:
         return path
 
     def _append(self, entry: dict[str, Any]) -> None:
-        with (self.path / NAME).open("ab", buffering=0) as file:
-            line = msgspec.json.encode({"v": FORMAT_VERSION, **entry}) + b"\n"
-            if file.write(line) != len(line):
-                raise OSError(f"the disk is full, so {file.name} cannot be written")
+        line = msgspec.json.encode({"v": FORMAT_VERSION, **entry}) + b"\n"
+        if self._transcript.write(line) != len(line):
+            raise OSError(f"the disk is full, so {self._transcript.name} cannot be written")

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -33,7 +34,7 @@ def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notic
     started = time.monotonic()
     if claim.marker:
         claim.marker.exit_after(job.entry.timeout)
-    log = open_log(state.logs, job.name, claim.run_id, state.home.variables.secrets, order.listener)
+    log = open_log(state.logs, job.name, claim.run_id, state.secrets, order.listener)
     record = Record(claim.run_id, job, state, log, notices, claim.marker)
     with StopSignals(deadline=started + job.entry.timeout) as signals:
         try:
@@ -75,16 +76,16 @@ def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -
     record.ledger = open_ledger(plan.terms.values(), carried)
     _announce(record, order, claim, plan, carried)
     record.notices.ping(record.job, record.log, "start")
-    folder = RunFolder(state.runs / record.run_id, state.home.variables.secrets)
-    folder.create(plan, order.overrides, state.runs / previous.run_id if previous else None)
-    for name, error in plan.selection.skipped.items():
-        record.log.warning("server_skipped", server=name, error=str(error))
-    plan.require_sound()
-    books = Books(record, plan, charges)
-    try:
+    earlier = state.runs / previous.run_id if previous else None
+    with (
+        closing(RunFolder(state.runs / record.run_id, state.secrets, earlier)) as folder,
+        closing(Books(record, plan, charges)) as books,
+    ):
+        folder.note_start(plan, order.overrides)
+        for name, error in plan.selection.skipped.items():
+            record.log.warning("server_skipped", server=name, error=str(error))
+        plan.require_sound()
         return work(Run(record, order, plan, folder, books), signals)
-    finally:
-        books.close()
 
 
 def _announce(

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from decimal import Decimal
 
 import anyio
 
@@ -16,7 +17,7 @@ from cron_runner.spend.calls import Charge
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.prices import Price
 from cron_runner.spend.terms import MODEL, Rule
-from cron_runner.spend.tokens import FlatTariff, WorstCase
+from cron_runner.spend.tokens import FREE_OF_CHARGE
 
 BACKOFF_SECONDS = 0.5, 2, 6
 LONGEST_WAIT_SECONDS = 60
@@ -27,7 +28,7 @@ class MeteredModel:
         self, model: Model, conversation: Conversation, endpoint: Endpoint, gate: Gate, books: Books
     ) -> None:
         self._model = model
-        self._tariff = model.tariff or FlatTariff()
+        self._tariff = model.tariff or FREE_OF_CHARGE
         self._conversation = conversation
         self._endpoint = endpoint
         self._gate = gate
@@ -56,35 +57,39 @@ class MeteredModel:
                 finish["error"] = error.reason
                 if not error.may_be_billed:
                     finish["outcome"] = "error"
-                    self._settle(hold, Reply(billed_usd=ZERO))
+                    self._settle(hold, ZERO)
                 raise
             finish |= {"outcome": "ok", **(vars(reply.usage) if reply.usage else {})}
-            self._settle(hold, reply)
+            self._settle(hold, self._true_cost(reply))
         self._conversation.add_reply(reply, len(body))
         return reply
 
     def _hold(self) -> tuple[Charge, bytes]:
         wanted = self._model.max_output_tokens
         body = self._conversation.body(wanted)
-        worst = WorstCase.of(self._tariff, self._conversation.most_input_tokens(len(body)))
-        cap = worst.cap_within(self._gate.ledger[MODEL].left, wanted)
-        while True:  # the cap falls each time
-            price = Price(high=worst.cost(cap), reported_final=True)
-            verdict = self._gate.admit(
-                self._books.new_call(Rule(MODEL, self._model.name, price), {})
-            )
+        tokens = self._conversation.most_input_tokens(len(body))
+        rates = self._tariff.rates(tokens)
+        cap = rates.cap_within(self._gate.ledger[MODEL].left, tokens, wanted)
+        while True:  # the cap falls each time, to what another budget has left
+            price = Price(high=rates.worst_case(tokens, cap), reported_final=True)
+            rule = Rule(MODEL, self._model.name, price)
+            verdict = self._gate.admit(self._books.new_call(rule, {}))
             if isinstance(verdict, Charge):
                 return verdict, body if cap == wanted else self._conversation.body(cap)
-            smaller = worst.cap_within(verdict.budget.left, cap) if verdict.budget else cap
+            smaller = rates.cap_within(verdict.budget.left, tokens, cap) if verdict.budget else cap
             if smaller == cap:
                 self._books.refuse(verdict)
                 raise Stop("refused", verdict.message)
             cap = smaller
 
-    def _settle(self, hold: Charge, reply: Reply) -> None:
+    def _true_cost(self, reply: Reply) -> Decimal | None:
+        if reply.billed_usd is not None and self._model.provider == "openrouter":
+            return reply.billed_usd
+        return (
+            self._tariff.rates(reply.usage.input_tokens).cost(reply.usage) if reply.usage else None
+        )
+
+    def _settle(self, hold: Charge, cost: Decimal | None) -> None:
         """With no word of the cost, the hold stands."""
-        cost = self._tariff.cost(reply.usage) if reply.usage else None
-        if reply.billed_usd is not None and (cost is None or self._model.provider == "openrouter"):
-            cost = reply.billed_usd
         if cost is not None and (cost or hold.cost):
             self._gate.settle(hold, cost)

@@ -38,7 +38,7 @@ class Notices:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._secrets = state.home.variables.secrets
+        self._secrets = state.secrets
         self._deliveries: list[_Delivery] = []
 
     def __enter__(self) -> Self:

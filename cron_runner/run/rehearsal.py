@@ -55,7 +55,7 @@ def rehearse(state: State, plan: Plan) -> Rehearsal:
         roster, tools = anyio.run(_list_tools, state, plan, processes)
     roster.require_enough()
     require_usable(plan, tools)
-    warnings = [state.home.variables.secrets.scrub(each) for each in _warnings(plan, roster)]
+    warnings = [state.secrets.scrub(each) for each in _warnings(plan, roster)]
     return Rehearsal([_describe(plan, tool, books) for tool in tools.values()], warnings)
 
 
@@ -63,7 +63,7 @@ async def _list_tools(
     state: State, plan: Plan, processes: Processes
 ) -> tuple[Roster, dict[str, Tool]]:
     launched = processes.launch_all(plan.selection.servers.values())
-    async with connected(plan.selection, launched, state.home.variables.secrets) as roster:
+    async with connected(plan.selection, launched, state.secrets) as roster:
         return roster, gather_tools(plan, roster.connections)
 
 

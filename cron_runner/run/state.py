@@ -14,6 +14,7 @@ from cron_runner.store.database import Store
 class State:
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.secrets = home.variables.secrets
         self.store = Store(home.state_dir, home.entry.store)
         self.logs = home.state_dir / "audit"
         self.runs = home.state_dir / "runs"

@@ -1,10 +1,12 @@
 """The job itself, in order: precheck, servers, the agent, verify."""
 
 import gc
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import anyio
+from pydantic import BaseModel
 
 from cron_runner.run import checks
 from cron_runner.run.context import Run
@@ -28,10 +30,8 @@ async def _work(run: Run, processes: Processes, signals: StopSignals) -> Ending:
                 return Ending("skipped", "the precheck found nothing to do")
         launched = processes.launch_all(run.plan.selection.servers.values())
         # Importing mcp takes as long as most servers take to start, so the two overlap.
-        from cron_runner.run.agent import run_agent
-
-        gc.freeze()  # what was imported lives until the end: spare the collector the search
-        gc.enable()
+        with _importing_quickly():
+            from cron_runner.run.agent import run_agent
         ending = await run_agent(run, launched, findings)
         ending = replace(ending, answer=home.variables.secrets.scrub(ending.answer))
         answer = run.folder.save_answer(ending.answer)
@@ -39,3 +39,15 @@ async def _work(run: Run, processes: Processes, signals: StopSignals) -> Ending:
             fault = await checks.verify(entry.verify, answer, home, processes)
             ending = replace(ending, status="failed", error=fault) if fault else ending
     return ending
+
+
+@contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """mcp defines hundreds of models, and a run uses a dozen: let each be built when first used."""
+    BaseModel.model_config["defer_build"] = True
+    try:
+        yield
+    finally:
+        del BaseModel.model_config["defer_build"]
+        gc.freeze()  # what was imported lives until the end, so spare the collector the search
+        gc.enable()

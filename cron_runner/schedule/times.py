@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cache
 from itertools import count, takewhile
 
 from cronsim import CronSim, CronSimError
@@ -51,10 +52,8 @@ class Cron:
         return f"{self.fields.explain()} ({self.zone})"
 
     def most_per_month(self, now: datetime) -> int:
-        fields, start = self.fields, now.replace(tzinfo=None, day=1) - timedelta(days=1)
-        midnights = CronSim(f"0 0 {self.expression.split(maxsplit=2)[2]}", start)
-        days = takewhile(lambda day: (day - start).days <= 366, midnights)
-        most_days = max(Counter((day.year, day.month) for day in days).values(), default=1)
+        fields = self.fields
+        most_days = _most_days_in_a_month(self.expression.split(maxsplit=2)[2], now.year)
         offsets = {self.zone.utcoffset(datetime(now.year, month, 1)) for month in (1, 7)}
         repeated_hour = self._is_wildcard and len(offsets) > 1
         return len(fields.minutes) * (len(fields.hours) * most_days + repeated_hour)
@@ -137,6 +136,13 @@ def parse_time(text: str, zone: tzinfo) -> datetime:
         return moment.astimezone(UTC) if moment.tzinfo else first_instant(moment, zone)
     except (ValueError, OverflowError):
         raise ValueError("write an ISO 8601 time, such as 2027-03-01T09:00") from None
+
+
+@cache
+def _most_days_in_a_month(day_fields: str, year: int) -> int:
+    midnights = CronSim(f"0 0 {day_fields}", datetime(year - 1, 12, 31))
+    days = takewhile(lambda day: day.year <= year + 1, midnights)
+    return max(Counter((day.year, day.month) for day in days).values(), default=1)
 
 
 def _parse_cron(expression: str, zone: tzinfo) -> Cron:

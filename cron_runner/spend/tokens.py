@@ -20,18 +20,19 @@ class Usage:
     """The part of the writes that is kept for an hour, at a higher rate."""
 
 
-class Tariff(Protocol):
-    def cost(self, usage: Usage) -> Decimal: ...
-
-
 @dataclass(frozen=True)
-class FlatTariff:
+class Rates:
     """USD for a million tokens of each kind."""
 
     input: Decimal = ZERO
     output: Decimal = ZERO
     cache_read: Decimal = ZERO
     cache_write: Decimal = ZERO
+    cache_write_1h: Decimal = ZERO
+
+    def rates(self, input_tokens: int) -> "Rates":
+        """Fixed rates are a tariff with one tier."""
+        return self
 
     def cost(self, usage: Usage) -> Decimal:
         uncached = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
@@ -39,31 +40,25 @@ class FlatTariff:
             uncached * self.input
             + usage.output_tokens * self.output
             + usage.cache_read_tokens * self.cache_read
-            + usage.cache_write_tokens * self.cache_write
+            + (usage.cache_write_tokens - usage.cache_write_1h_tokens) * self.cache_write
+            + usage.cache_write_1h_tokens * self.cache_write_1h
         ).scaleb(-6)
 
+    def worst_case(self, input_tokens: int, cap: int) -> Decimal:
+        dearest = max(self.input, self.cache_read, self.cache_write, self.cache_write_1h)
+        return (input_tokens * dearest + cap * self.output).scaleb(-6)
 
-@dataclass(frozen=True)
-class WorstCase:
-    """The most that a request can cost, for any cap on its output."""
-
-    input_cost: Decimal
-    per_output_token: Decimal
-
-    @classmethod
-    def of(cls, tariff: Tariff, input_tokens: int) -> "WorstCase":
-        uncached = tariff.cost(Usage(input_tokens))
-        written = Usage(input_tokens, 0, 0, input_tokens, input_tokens)
-        # The output rate can depend on the size of the input, so ask for it at that size.
-        one_token = tariff.cost(Usage(input_tokens, output_tokens=1)) - uncached
-        return cls(max(uncached, tariff.cost(written)), one_token)
-
-    def cost(self, cap: int) -> Decimal:
-        return self.input_cost + cap * self.per_output_token
-
-    def cap_within(self, left: Decimal | None, wanted: int) -> int:
+    def cap_within(self, left: Decimal | None, input_tokens: int, wanted: int) -> int:
         """The wanted cap, shrunk to what is left, but never so far that answers are useless."""
-        if left is None or not self.per_output_token:
+        if left is None or not self.output:
             return wanted
-        affordable = int((left - self.input_cost) / self.per_output_token)
+        affordable = int((left - self.worst_case(input_tokens, 0)).scaleb(6) / self.output)
         return min(wanted, max(affordable, LEAST_OUTPUT_TOKENS))
+
+
+FREE_OF_CHARGE = Rates()
+
+
+class Tariff(Protocol):
+    def rates(self, input_tokens: int) -> Rates:
+        """For a request of this size, sent now. Long requests can cost more for each token."""

@@ -5,7 +5,7 @@ seconds since the epoch, and amounts are text, so that they stay exact.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,20 +51,9 @@ class Store:
         self._is_open = False
         self._in_transaction = False
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        if self._in_transaction:
-            yield
-            return
-        engine = self._engine = self._engine or _engine(self._state_dir, self._url)
-        try:
-            if not self._is_open:
-                self._open(engine)
-            with self._exclusively(engine):
-                yield
-        except engine.errors as error:
-            reason = " ".join(str(error).split())
-            raise StoreError(f"the store ({engine.name}) cannot be used: {reason}") from None
+    def transaction(self) -> AbstractContextManager[None]:
+        """Inside another, it is part of that one."""
+        return nullcontext() if self._in_transaction else self._outermost()
 
     def scan(self, sql: str, *parameters: Any) -> Iterable[Any]:
         """Rows one by one, inside the caller's transaction."""
@@ -98,6 +87,18 @@ class Store:
         if self._engine and self._is_open:
             self._engine.close()
         self._is_open = False
+
+    @contextmanager
+    def _outermost(self) -> Iterator[None]:
+        engine = self._engine = self._engine or _engine(self._state_dir, self._url)
+        try:
+            if not self._is_open:
+                self._open(engine)
+            with self._exclusively(engine):
+                yield
+        except engine.errors as error:
+            reason = " ".join(str(error).split())
+            raise StoreError(f"the store ({engine.name}) cannot be used: {reason}") from None
 
     @contextmanager
     def _exclusively(self, engine: Engine) -> Iterator[None]:

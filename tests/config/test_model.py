@@ -1,4 +1,11 @@
+from datetime import UTC, datetime
+
+import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
+
+from cron_runner.config.price_list import listed_tariff
+from cron_runner.spend.tokens import Usage
 
 CUSTOM = "model: {name: m, base_url: 'http://127.0.0.1:9/v1', api_key: key-for-m-1, spend_limit: 2, price: {input_per_mtok: 1, output_per_mtok: 2}}"
 
@@ -92,3 +99,21 @@ def test_a_typo_under_the_shared_model_matters_only_to_jobs_with_a_model(faults,
     assert "did you mean `spend_limit`" in faults("prompt: Go.", config)
     assert "did you mean `spend_limit`" in faults("prompt: Go.\nmodel: ollama/other", config)
     assert not faults("prompt: Go.\nsteps: [{tool: s/t}]", config)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "google", "deepseek", "openrouter"])
+def test_our_rates_give_the_price_lists_own_cost_and_a_hold_covers_it(provider):
+    models = get_snapshot().find_provider(None, provider, None).models
+    tariffs = [tariff for each in models if (tariff := listed_tariff(each.id, provider, "", None))]
+    assert len(tariffs) > len(models) / 2
+    for tariff in tariffs:
+        for usage in Usage(1000, 70, 300, 200, 50), Usage(900_000, 70, 1000):
+            rates, prices = (
+                tariff.rates(usage.input_tokens),
+                tariff.model.get_prices(datetime.now(UTC)),
+            )
+            assert (
+                rates.cost(usage)
+                == prices.calc_price(genai_prices.Usage(**vars(usage)))["total_price"]
+            )
+            assert rates.worst_case(usage.input_tokens, usage.output_tokens) >= rates.cost(usage)
