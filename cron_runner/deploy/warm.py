@@ -7,15 +7,14 @@ import mimetypes
 import signal
 
 import apprise
-from genai_prices.data_snapshot import get_snapshot
 
+from cron_runner.config.price_list import listed_tariff
 from cron_runner.config.settings import Settings
 
 _LAZILY_IMPORTED = (
     "anyio._backends._asyncio",
     "cron_runner.config.includes",
     "cron_runner.config.packages",
-    "cron_runner.config.price_list",
     "cron_runner.deploy.worker",
     "cron_runner.run.agent",
     "cron_runner.run.lifecycle",
@@ -31,6 +30,6 @@ for module in _LAZILY_IMPORTED:
 for settings in Settings.__subclasses__():
     settings.model_rebuild()
 mimetypes.init()
-get_snapshot()
+listed_tariff("", None, "", None)  # which loads the list, and compiles its patterns
 apprise.Apprise().add("json://localhost")  # which loads its plugins, and sends nothing
 gc.freeze()  # so that the collector does not touch, and so copy, the shared pages

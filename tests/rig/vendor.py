@@ -9,11 +9,9 @@ import base64
 import json
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("bill")
@@ -133,80 +131,15 @@ def serve_stdio():
             reply(request, received)
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    tokens = 0
-
-    def do_GET(self):
-        origin = f"http://127.0.0.1:{self.server.server_port}"
-        if options.oauth and "oauth-protected-resource" in self.path:
-            return self.send(200, {"resource": f"{origin}/mcp", "authorization_servers": [origin]})
-        if options.oauth and "oauth-authorization-server" in self.path:
-            endpoints = {"token_endpoint": f"{origin}/token", "authorization_endpoint": origin}
-            grants = {"grant_types_supported": ["client_credentials"]}
-            return self.send(
-                200, {"issuer": origin, "response_types_supported": []} | endpoints | grants
-            )
-        self.send(405)
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.path == "/token":
-            return self.issue_token()
-        if self.path == "/moved":
-            return self.send(307, Location="/mcp")
-        request = json.loads(body)
-        received = record(request["params"]) if request.get("method") == "tools/call" else None
-        status = received and received[1].get("status")
-        if status == 401 and options.oauth:
-            Handler.tokens += 1  # which revokes the token in use
-        if options.oauth and self.headers["Authorization"] != f"Bearer token-{Handler.tokens}":
-            return self.send(401, **{"WWW-Authenticate": 'Bearer error="invalid_token"'})
-        if status:
-            return self.send(status, Location=self.path)
-        if received and received[1].get("fault") == "hang_up":
-            self.close_connection = True
-            return None
-        return self.send(200, answer(request, received)) if "id" in request else self.send(202)
-
-    def issue_token(self):
-        if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:open-sesame").decode():
-            return self.send(401, {"error": "invalid_client"})
-        Handler.tokens += 1
-        return self.send(200, {"access_token": f"token-{Handler.tokens}", "token_type": "Bearer"})
-
-    def send(self, status, document=None, **headers):
-        body = json.dumps(document).encode() if document else b""
-        self.send_response(status)
-        headers |= {"Content-Type": "application/json"} if body else {}
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def handle_error(self, *_):
-        if not isinstance(sys.exception(), ConnectionError):
-            super().handle_error(*_)
-
-
 if options.stubborn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 for own_session in (False, True) if options.children else ():
-    subprocess.Popen(["sleep", "600"], start_new_session=own_session)
+    os.posix_spawnp("sleep", ["sleep", "600"], os.environ, setsid=own_session)
 time.sleep(options.start_delay)
 if options.http:
-    server = Server(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    write(f"http://127.0.0.1:{server.server_port}/mcp")
-    sys.stdin.read()
+    from vendor_http import serve_http  # slow to import, and the benchmarks start many servers
+
+    serve_http()
 else:
     serve_stdio()
     time.sleep(600 if options.stubborn else 0)

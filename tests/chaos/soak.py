@@ -1,0 +1,109 @@
+"""Plays episodes, and holds each to the promises by the servers' own bills."""
+
+import itertools
+import json
+import tempfile
+from collections import Counter, defaultdict
+from contextlib import closing, suppress
+from pathlib import Path
+
+from tests.chaos.episode import LIMIT, MODEL_LIMIT, PRICES, SECRETS, Episode
+from tests.rig.home import Home
+
+
+def whole_events(home):
+    """Read here without the product's own reader, which is also on trial."""
+    events = []
+    for log in home.path.glob("state/audit/*"):
+        for piece in log.read_text().split('{"v":1,"event"')[1:]:
+            with suppress(ValueError):
+                events.append(json.loads('{"v":1,"event"' + piece))
+    return events
+
+
+def breaches(episode):
+    home, events = episode.home, whole_events(episode.home)
+    received = [
+        (
+            each["arguments"]["job"],
+            each["arguments"]["server"],
+            each["tool"],
+            each["arguments"]["n"],
+        )
+        for each in home.bill
+    ]
+    charged = Counter(
+        (each["job"], each["server"], each["tool"])
+        for each in events
+        if each["event"] == "call_charged"
+    )
+    billed, kinds = Counter(), defaultdict(Counter)
+    for job, server, tool, _ in received:
+        billed[job, server] += PRICES[tool]
+    for event in events:
+        kinds[event["run_id"]][event["event"]] += 1
+    audited = Counter(
+        {(row["job"], row["server"]): row["spent"] for row in home.cli("audit", "--json").json}
+    )
+    billed_with_model = billed + Counter(
+        {(job, "model"): usd for job, usd in episode.model.bills.items()}
+    )
+    written = [path.read_bytes() for path in home.path.glob("state/**/*") if path.is_file()]
+    written += [text.encode() for text in episode.output]
+    episode.counts.update(
+        {
+            "calls received": len(received),
+            "refusals": sum(each["call_refused"] for each in kinds.values()),
+        }
+    )
+    episode.counts.update(
+        f"ended {each['status']}" for each in events if each["event"] == "run_finished"
+    )
+    episode.counts["runs"] += len(kinds)
+    return {
+        "limits passed": sum(total > LIMIT for total in billed.values())
+        + sum(usd > MODEL_LIMIT for usd in episode.model.bills.values()),
+        "budgets passed": sum(total for (_, server), total in billed.items() if server == "shop")
+        > episode.budget,
+        "calls received without a charge": (
+            Counter(call[:3] for call in received) - charged
+        ).total(),
+        "calls received twice": len(received) - len(set(received)),
+        "audit totals below the bill": len(billed_with_model - audited),
+        "processes left": len(home.leftovers()),
+        "runs without exactly one ending": sum(
+            each["run_finished"] != 1 for each in kinds.values()
+        ),
+        "secrets written": sum(
+            secret.encode() in text for secret in [*SECRETS.values(), "hunter2"] for text in written
+        ),
+        "tracebacks and internal errors": sum(
+            b"Traceback" in text or b"a bug in cron-runner" in text for text in written
+        ),
+    }
+
+
+def soak(seed, runs, size, postgres, ways=("run-job", "serve"), is_gate_broken=False):
+    """Returns what was done, and what was breached. A breach leaves its home behind."""
+    counts, found = Counter(), Counter()
+    kinds = itertools.cycle(itertools.product([None, postgres] if postgres else [None], ways))
+    for number, (store, way) in enumerate(kinds):
+        if counts["runs"] >= runs:
+            return counts, found
+        with tempfile.TemporaryDirectory() as folder, closing(Home(Path(folder))) as home:
+            if is_gate_broken:
+                home.env["PYTHONPATH"] = str(Path(__file__).with_name("broken_gate"))
+            episode = Episode(home, f"{seed}.{number}", size, store)
+            # Each kind of episode once holds the store for longer than a run will wait for it.
+            episode.play(way == "serve", longest_lock=22 if 4 <= number < 8 else 1)
+            found.update(broken := breaches(episode))
+            counts.update(episode.counts)
+            counts[f"runs through {way} on {'PostgreSQL' if store else 'SQLite'}"] += (
+                episode.counts["runs"]
+            )
+            if any(broken.values()) and not is_gate_broken:
+                home.write("output.txt", "\n".join(episode.output))
+                print(
+                    f"Episode {number} broke {+Counter(broken)}; see {Path(folder).rename(f'{folder}-kept')}"
+                )
+    raise AssertionError("the cycle has no end")
