@@ -7,7 +7,12 @@ from urllib.parse import quote, quote_plus, unquote
 
 MASK = "[secret]"
 
-_SECRET_NAME = re.compile(r"key|token|secret|pass|pwd|auth|credential|cookie|sig", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(key|token|secret|pass(word|wd|phrase)?|_pwd|auth(orization)?|credentials?|cookie|signature)"
+    r"(?![a-z])",
+    re.IGNORECASE,
+)
+_SHORTEST_SECRET = 6
 _URL = re.compile(r"[\w+]+://(?:(?P<user>[^/@]*)@)?[^/?]*(?P<path>[^?]*)\??(?P<query>.*)", re.S)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -23,7 +28,7 @@ class Secrets:
         self._spellings: list[str] = []
 
     def add(self, secret: str) -> None:
-        if len(secret) >= 4:
+        if len(secret) >= _SHORTEST_SECRET:
             forms = secret, quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]
             # Longest first, so that a secret inside another does not leave the rest showing.
             self._spellings = sorted({*self._spellings, *forms}, key=len, reverse=True)
@@ -35,7 +40,7 @@ class Secrets:
                 self.consider("", segment, by_shape=True)
             for key, _, item in (pair.partition("=") for pair in url["query"].split("&")):
                 self.consider(key, unquote(item), by_shape=True)
-        elif _SECRET_NAME.search(name) and value.lower() not in ("true", "false", "none"):
+        elif _SECRET_NAME.search(name):
             self.add(re.sub(r"(?i)^(bearer|basic|token)\s+", "", value))
         elif by_shape and re.fullmatch(r"(?![/~.])(?=.*\d)\S{8,}|[\w+=-]{16,}", value):
             self.add(value)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from cron_runner.audit.reader import FORMAT_VERSION, UNDECODABLE, pieces
+from cron_runner.audit.reader import FORMAT_VERSION, UNDECODABLE, Head, pieces
 from cron_runner.audit.sources import blocks, day_files
 
 Fields = dict[str, Any]
@@ -56,8 +56,5 @@ def _holding(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Iterat
             for piece in filter(None, pieces(block[start : end if end >= 0 else None])):
                 with suppress(*UNDECODABLE):
                     event = _decoder.decode(piece)
-                    if (
-                        event.get("v") == FORMAT_VERSION
-                        and {"run_id", "seq", "job"} <= event.keys()
-                    ):
+                    if msgspec.convert(event, Head).v == FORMAT_VERSION:
                         yield event

@@ -1,7 +1,7 @@
 """The audit as one HTML page, which needs no network and no script."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -52,7 +52,7 @@ def as_html(tally: Tally) -> str:
         colours={job: number for number, job in enumerate(jobs)},
         charts=[_chart(unit, daily, tools, days, jobs) for unit in units],
         counts={key: sum(row[key] for row in daily) for key in ("calls", "refusals", "unknown")},
-        limits=_nearness(tally.endings),
+        limits=_nearness(tally),
         vendors=[row for row in tally.rows(["server"]) if has_vendor_figures(row)],
         refusals=sorted(tally.refusals, key=itemgetter("timestamp"), reverse=True)[:MOST_REFUSALS],
     )
@@ -90,16 +90,18 @@ def _main_jobs(daily: Sequence[Row]) -> list[str]:
     return sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_JOBS]
 
 
-def _nearness(endings: Iterable[Row]) -> list[dict[str, Any]]:
+def _nearness(tally: Tally) -> list[dict[str, Any]]:
     """For each job and server, its runs against their limit, the tightest first."""
     groups: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in endings:
-        groups[row["job"], row["server"]].append(row)
+    refused = {(row["run"], row["server"]) for row in tally.refusals}
+    for row in tally.endings:
+        is_refused = (row["run"], row["server"]) in refused
+        groups[row["job"], row["server"]].append(row | {"is_refused": is_refused})
     limits = [
         {
             "runs": runs[-MOST_DOTS:],
             "count": len(runs),
-            "refused": Counter(run["status"] for run in runs)["refused"],
+            "refused": sum(run["is_refused"] for run in runs),
             "nearest": max(runs, key=itemgetter("share")),
         }
         for runs in groups.values()

@@ -18,8 +18,8 @@ _START_OF_EVENT = re.compile(rb'(?=\{"v":\d+,"event":)')
 UNDECODABLE = msgspec.MsgspecError, ValueError, RecursionError
 
 
-class Event(msgspec.Struct, gc=False):
-    """The fields that totals need. The rare ones stay raw until someone asks."""
+class Head(msgspec.Struct, gc=False):
+    """What every event has. A line without it is another program's."""
 
     v: int
     event: str
@@ -27,6 +27,11 @@ class Event(msgspec.Struct, gc=False):
     job: str
     run_id: str
     seq: int
+
+
+class Event(Head):
+    """The fields that totals need. The rare ones stay raw until someone asks."""
+
     server: str | None = None
     tool: str | None = None
     unit: str = ""

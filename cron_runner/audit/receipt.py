@@ -1,6 +1,7 @@
 """One run, as its events tell it."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -48,7 +49,8 @@ class Receipt:
         self._approved: set[str] = set()
         self._last: Fields = {}
         for event in events:
-            self.add(event)
+            with suppress(LookupError, TypeError, AttributeError, ArithmeticError):  # a damaged one
+                self.add(event)
 
     @property
     def run_id(self) -> str:

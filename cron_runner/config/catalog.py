@@ -16,6 +16,8 @@ from cron_runner.spend.terms import Terms
 
 MOST_SERVERS = 100
 
+_OFF = ("false", "no", "off")
+
 
 @dataclass
 class Selection:
@@ -97,7 +99,7 @@ class Catalog:
             hint = f"; did you mean `{closest(name, self.layers)}`?" if self.layers else ""
             raise node.error(f"no server has this name, in config.yaml or a package{hint}")
         switches = [layer.node["enabled"] for layer in layers[name] if layer.sets("enabled")]
-        if switches and not is_needed and str(switches[-1].value).lower() == "false":
+        if switches and not is_needed and str(switches[-1].value).lower() in _OFF:
             return None  # before its variables are missed
         server = stacker.stack(name, layers[name])
         if not server.entry.enabled and is_needed:

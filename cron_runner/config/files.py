@@ -72,6 +72,10 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigE
     source = "".join(text.splitlines()[line - 1 : line])
     if source.lstrip(" ").startswith("\t"):
         remedy = "indent with spaces, not tabs"
+    elif source.startswith("```"):
+        remedy = "remove the Markdown fence (```) around the text"
+    elif (nbsp := text.find("\N{NO-BREAK SPACE}")) >= 0:
+        line, remedy = text.count("\n", 0, nbsp) + 1, "replace the no-break space with a plain one"
     elif error.context_mark and error.context_mark.line + 1 != line:
         remedy = (
             f"check the indentation, quotes and brackets from line {error.context_mark.line + 1}"

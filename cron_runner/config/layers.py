@@ -177,8 +177,6 @@ def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
     after_flag = [(flag, value) for flag, value in flags if re.fullmatch(r"--?[\w-]+", flag)]
     joined = [re.split(r"(?:=|: )|^(?=\w+://)", argument, maxsplit=1) for argument in entry.args]
     named = [
-        *entry.env.items(),
-        *entry.headers.items(),
         *(pair for pair in after_flag if not pair[1].startswith("-")),
         *(pair for pair in joined if len(pair) == 2),
         ("url", entry.url or ""),
@@ -187,3 +185,5 @@ def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
     ]
     for name, value in named:
         secrets.consider(name, value)
+    for name, value in [*entry.env.items(), *entry.headers.items()]:
+        secrets.consider(name, value, by_shape=True)

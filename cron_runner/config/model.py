@@ -141,7 +141,7 @@ def _own_keys(layer: Node) -> dict[str, Node]:
 
 
 def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
-    """A key or a price must never follow the job to another model or endpoint."""
+    """A price must never follow the job to another model, nor a key to another endpoint."""
 
     def text(keys: dict[str, Node], key: str) -> str:
         return str(keys[key].value) if key in keys else ""
@@ -149,11 +149,15 @@ def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
     name, old_name = text(above, "name"), text(below, "name")
     is_same_model = name in ("", old_name, f"{text(below, 'provider')}/{old_name}")
     fills_a_blank = not old_name and name.partition("/")[0] not in PROVIDERS
-    moves = any(text(above, key) not in ("", text(below, key)) for key in ("provider", "base_url"))
+    is_new = {
+        key: text(above, key) not in ("", text(below, key)) for key in ("provider", "base_url")
+    }
     if not (is_same_model or fills_a_blank):
         below = {key: below[key] for key in below.keys() & {"spend_limit"}}
-    elif moves:
+    elif is_new["provider"]:
         below = {key: below[key] for key in below.keys() & {"spend_limit", "name"}}
+    elif is_new["base_url"]:
+        below = {key: below[key] for key in below.keys() - {"api_key"}}
     return below | above
 
 

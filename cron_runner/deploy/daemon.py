@@ -25,6 +25,7 @@ from cron_runner.store import slots
 from cron_runner.store.engine import StoreError
 
 LOOK_SECONDS = 2
+RECHECK_SECONDS = 15 * 60
 CLOCK_STEP_SECONDS = 2
 
 Say = Callable[[str, str], None]
@@ -50,6 +51,7 @@ class Daemon:
         self._bell, self._bell_push = os.pipe()
         self._stop_requests = 0
         self._clock_offset = time.time() - time.monotonic()
+        self._next_recheck = time.monotonic() + RECHECK_SECONDS
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
             executors={"default": DebugExecutor()},  # a wake-up is only queued, so needs no thread
@@ -112,6 +114,9 @@ class Daemon:
         try:
             if names := self._watch.changed_jobs():
                 self._reschedule(names)
+            if time.monotonic() > self._next_recheck:  # a wake-up may have found the store down
+                self._next_recheck += RECHECK_SECONDS
+                self._wake_if_owed(list(self._jobs.values()))
         except ConfigError as error:
             self._say("serve_error", str(error))
 
@@ -127,18 +132,19 @@ class Daemon:
                 self._say("serve_error", str(ConfigError(*job.problems)))
             if not job.is_unreadable:  # which keeps its old times, and fails at each of them
                 self._set_schedule(job.name, job.schedule)
-        for job in self._owed_a_wakeup(jobs):
-            self._pool.add(job)
+        self._wake_if_owed(jobs)
 
-    def _owed_a_wakeup(self, jobs: list[Job]) -> list[Job]:
+    def _wake_if_owed(self, jobs: list[Job]) -> None:
         try:
             with open_state(self._watch.home) as state, state.store.transaction():
                 now = datetime.now(UTC)
-                return [
+                owed = [
                     job for job in jobs if slots.due(state.store, job, now) or job.is_unreadable
                 ]
         except StoreError:  # the runs will report it
-            return [job for job in jobs if job.schedule]
+            owed = [job for job in jobs if job.schedule]
+        for job in owed:
+            self._pool.add(job)
 
     def _set_schedule(self, name: str, schedule: Schedule | None) -> None:
         with suppress(KeyError):

@@ -7,7 +7,8 @@ import anyio
 
 from cron_runner.config.home import Home
 from cron_runner.run.ending import Stop
-from cron_runner.servers.processes import Output, Process, Processes, exit_of
+from cron_runner.servers.output import Output
+from cron_runner.servers.processes import Process, Processes, exit_of
 
 SECONDS = 60
 MOST_BYTES = 2**20
@@ -15,12 +16,13 @@ MOST_BYTES = 2**20
 
 async def precheck(command: str, home: Home, processes: Processes) -> str:
     shell = processes.spawn(["/bin/sh", "-c", command], home.path, {}, subprocess.DEVNULL)
-    findings = Output(shell.stdout, MOST_BYTES)
-    if fault := await _fault("precheck", shell, home):
-        raise Stop("failed", fault)
+    findings = Output(shell.stdout, MOST_BYTES, on_overflow=shell.kill)
+    fault = await _fault("precheck", shell, home)
     text = findings.text().strip()
     if findings.overflowed:
-        raise Stop("failed", f"precheck printed over {MOST_BYTES // 2**20} MiB; make it say less")
+        fault = f"precheck printed over {MOST_BYTES // 2**20} MiB; make it say less"
+    if fault:
+        raise Stop("failed", fault)
     return home.variables.secrets.scrub(text)
 
 

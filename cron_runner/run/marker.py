@@ -45,6 +45,7 @@ class Marker:
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
             print(json.dumps(asdict(facts)), file=file, flush=True)
+            os.fsync(file.fileno())
             return cls(draft.rename(folder / facts.run_id), file, facts)
         except OSError:
             draft.unlink()
@@ -69,8 +70,13 @@ def abandoned(folder: Path) -> Iterator[Marker]:
     for path in folder.glob("[!.]*"):
         with suppress(FileNotFoundError, BlockingIOError), path.open("r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if os.fstat(file.fileno()).st_nlink and (header := file.readline()):
-                yield Marker(path, file, Facts(**json.loads(header)))
+            if not os.fstat(file.fileno()).st_nlink:  # its run ended while we opened it
+                continue
+            try:
+                facts = Facts(**json.loads(file.readline()))
+            except (ValueError, TypeError):  # damaged, and so must not stop every later run
+                continue
+            yield Marker(path, file, facts)
 
 
 def note_timeout(folder: Path, pid: int) -> None:

@@ -52,3 +52,6 @@ def _act_as_owner(folder: Path) -> None:
         os.environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
     os.setgid(status.st_gid)
     os.setuid(status.st_uid)
+    if not all(os.access(module, os.R_OK) for module in (__file__, os.__file__)):
+        message = "its owner cannot read this Python or cron-runner; install them where it can"
+        raise ConfigError.at(Place(folder), message)

@@ -56,6 +56,10 @@ class Past:
             self._read(entry)
 
     @property
+    def has_begun(self) -> bool:
+        return bool(self._history or self._turns)
+
+    @property
     def unknown(self) -> set[str]:
         """The fingerprints of the paid calls whose outcome nobody knows."""
         return {

@@ -24,7 +24,7 @@ async def _work(run: Run, processes: Processes, signals: StopSignals) -> Ending:
     entry, home = run.plan.job.entry, run.record.state.home
     with signals.cancelling():
         findings = ""
-        if entry.precheck and not run.order.previous:
+        if entry.precheck and not run.folder.past.has_begun:
             findings = await checks.precheck(entry.precheck, home, processes)
             if not findings:
                 return Ending("skipped", "the precheck found nothing to do")

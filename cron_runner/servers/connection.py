@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from cron_runner.config.servers import Server
 from cron_runner.redaction import Secrets
 from cron_runner.servers.leniency import mend_replies
-from cron_runner.servers.processes import Output, Process, ServerError, exit_of
+from cron_runner.servers.output import Output
+from cron_runner.servers.processes import Process, ServerError, exit_of
 from cron_runner.servers.remote import Rejected, remote_streams
 from cron_runner.servers.results import Answer
 from cron_runner.servers.stdio import stdio_streams

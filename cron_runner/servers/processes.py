@@ -5,14 +5,14 @@ included, the pipe closes, and the guard ends every process group that it was to
 also finds the processes that left their group, by a mark in their environment.
 """
 
-import asyncio
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -20,17 +20,14 @@ from typing import IO
 import anyio
 
 from cron_runner.config.servers import Server
-from cron_runner.redaction import Secrets
-
-Process = subprocess.Popen[bytes]
 
 _GUARD = r"""
 trap '' HUP INT TERM
 mark=$1
-while read -r group; do groups="$groups -$group"; done
+while read -r line; do groups=$line; done
 signal() {
     status=1
-    for target in $groups; do kill -s "$1" -- "$target" && status=0; done
+    for target in $groups; do kill -s "$1" -- "-$target" && status=0; done
     for file in $(grep -lsxzF "$mark" /proc/[0-9]*/environ); do
         file=${file#/proc/}
         kill -s "$1" "${file%/*}" && status=0
@@ -56,6 +53,17 @@ class ServerError(Exception):
     """A server cannot be started or used."""
 
 
+class Process(subprocess.Popen[bytes]):
+    on_exit: "Callable[[Process], None] | None" = None
+
+    def poll(self) -> int | None:
+        code = super().poll()
+        if code is not None and (on_exit := self.on_exit):
+            self.on_exit = None
+            on_exit(self)
+        return code
+
+
 Launched = Mapping[str, Process | ServerError]
 """Each stdio server's process, or why it has none."""
 
@@ -75,7 +83,7 @@ class Processes:
     ) -> Process:
         self._guard = self._guard or self._start_guard()
         safe = {name: os.environ[name] for name in _SAFE_VARIABLES if name in os.environ}
-        child = subprocess.Popen(
+        child = Process(
             argv,
             bufsize=0,
             stdin=stdin,
@@ -85,9 +93,9 @@ class Processes:
             env={**safe, **env, **self._mark},
             start_new_session=True,
         )
+        child.on_exit = self._end_group
         self._children.append(child)
-        assert self._guard.stdin
-        self._guard.stdin.write(b"%d\n" % child.pid)
+        self._tell_guard()
         return child
 
     def launch_all(self, servers: Iterable[Server]) -> Launched:
@@ -97,6 +105,7 @@ class Processes:
         if not self._guard:
             return
         for child in self._children:
+            child.on_exit = None  # the guard will end its group, and more gently
             if child.stdin:
                 child.stdin.close()
         _reap(self._children, _TO_LEAVE_SECONDS)
@@ -116,9 +125,20 @@ class Processes:
         except OSError as error:
             return ServerError(f"{error.filename}: {error.strerror}")
 
+    def _end_group(self, leader: Process) -> None:
+        """Hours from now the group's number could be a stranger's, so the guard must forget it."""
+        with suppress(OSError):
+            os.killpg(leader.pid, signal.SIGKILL)
+        self._tell_guard()
+
+    def _tell_guard(self) -> None:
+        assert self._guard and self._guard.stdin
+        groups = (b"%d" % child.pid for child in self._children if child.returncode is None)
+        self._guard.stdin.write(b" ".join(groups) + b"\n")
+
     def _start_guard(self) -> Process:
         [(name, value)] = self._mark.items()
-        return subprocess.Popen(
+        return Process(
             ["/bin/sh", "-c", _GUARD, "cron-runner-guard", f"{name}={value}"],
             bufsize=0,
             stdin=subprocess.PIPE,
@@ -127,37 +147,6 @@ class Processes:
             env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
             start_new_session=True,
         )
-
-
-class Output:
-    """Drains a pipe in the background and keeps its end, so a flood neither blocks nor grows."""
-
-    def __init__(self, pipe: IO[bytes] | None, most_bytes: int = 2**16) -> None:
-        assert pipe
-        self._descriptor = pipe.fileno()
-        self._most_bytes = most_bytes
-        self._end = b""
-        self.overflowed = False
-        os.set_blocking(self._descriptor, False)
-        asyncio.get_running_loop().add_reader(self._descriptor, self._read)
-
-    def text(self) -> str:
-        self._read()
-        return self._end.decode(errors="replace")
-
-    def last_lines(self, secrets: Secrets) -> str:
-        # Scrubbed before it is cut, or half a secret could get through.
-        lines = secrets.scrub(self.text()).strip().splitlines()
-        telling = [line[:300] for line in lines if not line.lstrip().startswith("at ")]
-        return "\n".join(telling[-12:])
-
-    def _read(self) -> None:
-        with suppress(BlockingIOError):
-            chunk = os.read(self._descriptor, 2**20)
-            if not chunk:
-                asyncio.get_running_loop().remove_reader(self._descriptor)
-            self.overflowed |= len(self._end) + len(chunk) > self._most_bytes
-            self._end = (self._end + chunk)[-self._most_bytes :]
 
 
 async def exit_of(process: Process) -> int:

@@ -5,8 +5,10 @@ stops reading, and misses a death while a grandchild holds the pipe.
 """
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Self
 
 import anyio
@@ -92,8 +94,10 @@ async def stdio_streams(
 
 def _parse(line: bytes) -> mcp.types.JSONRPCMessage | None:
     """Servers print banners and debug lines on stdout too."""
-    try:
-        text = line.decode(errors="replace")
-        return mcp.types.jsonrpc_message_adapter.validate_json(text, by_name=False)
-    except ValueError:
-        return None
+    parse = partial(mcp.types.jsonrpc_message_adapter.validate_json, by_name=False)
+    with suppress(ValueError):
+        return parse(line)
+    with suppress(ValueError, RecursionError):  # a server that cuts text can halve an emoji
+        message = json.loads(line.decode(errors="replace"))
+        return parse(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+    return None

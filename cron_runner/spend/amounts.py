@@ -37,6 +37,7 @@ def against(spent: Decimal, limit: Decimal | None, unit: str) -> str:
 
 
 def rounded(amount: Decimal) -> str:
-    """For the eye, in a table or a chart: cents from 10 up, and four figures below."""
-    places = 2 if amount.copy_abs() >= 10 else min(3 - amount.adjusted(), MOST_PLACES)
-    return f"{tidy(round(amount, places)):,f}"
+    """For the eye, in a table or a chart: cents from 1 up, and three figures below."""
+    if amount.copy_abs() >= 1:
+        return f"{amount:,.2f}" if amount % 1 else f"{amount:,.0f}"
+    return plain(round(amount, min(2 - amount.adjusted(), MOST_PLACES)))

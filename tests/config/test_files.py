@@ -81,6 +81,11 @@ def test_every_way_of_saving_gives_the_same_plan(home, encoding, name, newline):
             "job.yaml:2: schedule: '0 25 * * *' is not valid; bad hour",
         ),
         ("prompt: a\nmcp_servers:\n\tshop: {}", "indent with spaces"),
+        ("```yaml\nprompt: a\n```", "Markdown fence"),
+        (
+            "prompt:\xa0a\ntimeout: 5",
+            "job.yaml:1: mapping values are not allowed in this context; replace the no-break",
+        ),
         ("prompt: a: b", "quote any value"),
         ("prompt: a\n---\nprompt: b", "second document"),
         ("prompt: a\ntimezone: Europe/Berlln", "such as Europe/Berlin"),

@@ -190,3 +190,10 @@ def test_a_servers_text_cannot_steer_the_terminal(home):
     run = home.run("job", "--log-format=console")
     shown = run.stdout + run.stderr + home.cli("show", home.events[0]["run_id"]).stdout
     assert "\x1b" not in shown and shown.count(r"\x1b]0;owned\x07[bold]") == 2
+
+
+def test_a_result_with_half_an_emoji_is_not_lost(home):
+    halved = {"content": [{"type": "text", "text": "paid for HALF"}]}
+    server = f"{sys.executable} -S {VENDOR} {home.bill_path} | sed -u 's/HALF/\\\\ud83d/'"
+    home.job(shop=home.vendor(command="sh", args=["-c", server]), steps=steps(image(result=halved)))
+    assert home.run().stdout == "1. shop/create_image: paid for ?\n"

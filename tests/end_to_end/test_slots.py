@@ -169,7 +169,12 @@ def test_a_webhook_that_never_answers_does_not_change_the_run(home, web):
 
 def test_the_precheck_decides_whether_there_is_work(home, scripted):
     model = scripted("Done.")
-    for command, code in ("true", 75), ("echo broken >&2; exit 3", 1), ("ls jobs; env", 0):
+    for command, code in (
+        ("true", 75),
+        ("yes", 1),
+        ("echo broken >&2; exit 3", 1),
+        ("ls jobs; env", 0),
+    ):
         home.env["MY_API_KEY"] = "not-for-checks"
         home.job(model=model.entry(), precheck=command)
         assert home.run().code == code

@@ -1,0 +1,48 @@
+"""What a child process prints."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO
+
+from cron_runner.redaction import Secrets
+
+
+class Output:
+    """Drains a pipe in the background and keeps its end, so a flood neither blocks nor grows."""
+
+    def __init__(
+        self,
+        pipe: IO[bytes] | None,
+        most_bytes: int = 2**16,
+        on_overflow: Callable[[], None] | None = None,
+    ) -> None:
+        assert pipe
+        self._descriptor = pipe.fileno()
+        self._most_bytes = most_bytes
+        self._end = b""
+        self._on_overflow = on_overflow
+        self.overflowed = False
+        os.set_blocking(self._descriptor, False)
+        asyncio.get_running_loop().add_reader(self._descriptor, self._read)
+
+    def text(self) -> str:
+        self._read()
+        return self._end.decode(errors="replace")
+
+    def last_lines(self, secrets: Secrets) -> str:
+        # Scrubbed before it is cut, or half a secret could get through.
+        lines = secrets.scrub(self.text()).strip().splitlines()
+        telling = [line[:300] for line in lines if not line.lstrip().startswith("at ")]
+        return "\n".join(telling[-12:])
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            chunk = os.read(self._descriptor, 2**20)
+            if not chunk:
+                asyncio.get_running_loop().remove_reader(self._descriptor)
+            self.overflowed |= len(self._end) + len(chunk) > self._most_bytes
+            if self.overflowed and self._on_overflow:
+                self._on_overflow()
+            self._end = (self._end + chunk)[-self._most_bytes :]
