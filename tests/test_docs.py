@@ -11,7 +11,7 @@ import pytest
 from cron_runner.cli import root, run_job
 from cron_runner.config.home import ConfigEntry
 from cron_runner.config.jobs import JobEntry
-from cron_runner.config.model import ModelEntry
+from cron_runner.config.model_entry import ModelEntry
 from cron_runner.config.servers import ServerEntry
 from tests.rig.home import ROOT, SCRIPTS
 from tests.rig.needs import need, program
@@ -25,7 +25,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name
+)
 def test_a_pages_files_pass_check(home, page):
     write_package(home)
     home.write("desktop.json", json.dumps({"mcpServers": {"notes": {"command": "notes"}}}))
@@ -68,7 +70,9 @@ def test_the_auditing_recipes_run_on_real_logs_and_a_real_journal(home):
     subprocess.run([JOURNAL_REMOTE, "-o", journal, "-"], input=export.encode(), check=True)
     setup = f'set -eo pipefail; PATH={SCRIPTS}:$PATH; journalctl() {{ command journalctl --file {journal} "$@"; }}\n'
     printed = [
-        subprocess.check_output(["bash", "-c", setup + recipe], env=home.env, cwd=home.path, text=True)
+        subprocess.check_output(
+            ["bash", "-c", setup + recipe], env=home.env, cwd=home.path, text=True
+        )
         for recipe in blocks(ROOT / "docs/auditing.md", "sh")
     ]
     assert printed[0].count("Total: 100 credits") == 2 and "To go on" in printed[1]
@@ -81,10 +85,28 @@ def test_every_command_option_key_and_event_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     commands = [run_job.command, *root.command.commands.values()]
     names = [f"cron-runner {name}" for name in root.command.commands]
-    names += [each.opts[0] for command in commands for each in command.params if each.opts[0].startswith("--")]
-    names += [f"`{key}`" for kind in (JobEntry, ConfigEntry, ServerEntry, ModelEntry) for key in kind.model_fields]
-    events = json.loads((ROOT / "docs/events.schema.json").read_text())["properties"]["event"]["enum"]
-    assert [name for name in [*names, *(f"| `{event}` |" for event in events), ] if name not in text + "--version"] == []
+    names += [
+        each.opts[0]
+        for command in commands
+        for each in command.params
+        if each.opts[0].startswith("--")
+    ]
+    names += [
+        f"`{key}`"
+        for kind in (JobEntry, ConfigEntry, ServerEntry, ModelEntry)
+        for key in kind.model_fields
+    ]
+    events = json.loads((ROOT / "docs/events.schema.json").read_text())["properties"]["event"][
+        "enum"
+    ]
+    assert [
+        name
+        for name in [
+            *names,
+            *(f"| `{event}` |" for event in events),
+        ]
+        if name not in text + "--version"
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -23,8 +23,10 @@ def events_of(folder: Path, run_id: str, since_day: str = "") -> list[Fields]:
     paths = [path for path in day_files(folder) if path.name >= since_day]
     pattern = re.escape(f'"{run_id}'.encode())
     found = (event for path in paths for event in _holding(path, pattern))
-    by_number = {(each["run_id"], each["seq"]): each for each in found}
-    return [by_number[key] for key in sorted(by_number) if key[0].startswith(run_id)]
+    by_number = {
+        (each["run_id"], each["seq"]): each for each in found if each["run_id"].startswith(run_id)
+    }
+    return [by_number[key] for key in sorted(by_number)]
 
 
 def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fields]]:

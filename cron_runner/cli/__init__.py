@@ -27,6 +27,7 @@ def main() -> NoReturn:
 
 def _exit_with(command: click.Command) -> NoReturn:
     logging.disable()  # libraries log URLs and tracebacks, which can hold secrets
+    logging.captureWarnings(True)
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # one would see every setting, keys too
     code = 0
     try:

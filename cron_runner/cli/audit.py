@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,7 @@ from cron_runner.cli import common
 from cron_runner.cli.output import bar, print_json, print_table, warn
 from cron_runner.redaction import printable
 from cron_runner.schedule.durations import parse_duration
-from cron_runner.spend.amounts import ZERO, rounded
+from cron_runner.spend.amounts import ZERO, against, plain, rounded
 
 if TYPE_CHECKING:
     from cron_runner.audit.tally import Row, Tally
@@ -128,7 +130,7 @@ def _print(tally: "Tally", by: list[str], refusals: bool, form: str) -> None:
         from cron_runner.audit.page import as_html
 
         return click.echo(as_html(tally).encode())
-    rows = sorted(tally.refusals, key=lambda row: row["timestamp"]) if refusals else tally.rows(by)
+    rows = sorted(tally.refusals, key=itemgetter("timestamp")) if refusals else tally.rows(by)
     if form == "json":
         print_json(rows)
     elif form == "csv":
@@ -146,17 +148,16 @@ def _print(tally: "Tally", by: list[str], refusals: bool, form: str) -> None:
 
 
 def _print_refusals(rows: list["Row"]) -> None:
-    cells = [
-        [
-            row["timestamp"][:16].replace("T", " "),
-            f"{row['job']} {row['run'][:8]}",
-            f"{row['server']}/{row['tool']} ({row['reason']})",
-        ]
-        + [row[key] for key in ("cost", "spent", "spend_limit", "unit")]
-        for row in rows
-    ]
-    figures = ["Price", "Spent", "Limit"]
-    print_table(["Time (UTC)", "Run", "Call", *figures, "Unit"], cells, numbers=figures)
+    lines = []
+    for run, refusals in groupby(rows, key=itemgetter("run")):
+        for number, row in enumerate(refusals):
+            if not number:
+                when = row["timestamp"][:16].replace("T", " ")
+                lines.append(f"{when} UTC  {row['job']}, run {run}")
+            spend = against(row["spent"], row["spend_limit"], row["unit"])
+            figures = f"costs {plain(row['cost'])}; spent {spend}"
+            lines.append(f"  {row['server']}/{row['tool']} ({row['reason']}) {figures}")
+    click.echo(printable("\n".join(lines)))
 
 
 def _print_spend(tally: "Tally", rows: list["Row"], by: list[str]) -> None:

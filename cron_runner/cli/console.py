@@ -94,7 +94,7 @@ class PersonAtTerminal:
             self._progress.pause()
         prompt = f"\n{printable(question)}\n[o]nce, for this [r]un, or [N]o? "
         with suppress(OSError), anyio.move_on_after(ANSWER_SECONDS):
-            print(prompt, end="", file=sys.stderr, flush=True)
+            os.write(sys.stdin.fileno(), prompt.encode())  # to the terminal, wherever stderr goes
             await anyio.wait_readable(sys.stdin.fileno())
             typed = os.read(sys.stdin.fileno(), 1024).decode(errors="replace")
             return _ANSWERS.get(typed.strip().lower(), "no")

@@ -31,7 +31,7 @@ def list_jobs(as_json: bool) -> None:
 
     with common.open_home() as home:
         jobs = home.jobs()
-        with open_state(home) as state, state.store.transaction():
+        with open_state(home) as state:
             rows = [_job_row(state.store, job) for job in jobs]
     if as_json:
         return print_json(rows)
@@ -49,10 +49,9 @@ def list_jobs(as_json: bool) -> None:
 
 
 def _job_row(store: "Store", job: "Job") -> dict[str, Any]:
-    from cron_runner.schedule.times import parse_schedule
     from cron_runner.store import pauses, runs
 
-    written, last = job.entry.schedule, runs.latest(store, job.name)
+    written, last = job.written_schedule, runs.latest(store, job.name)
     upcoming = next(job.schedule.after(datetime.now(UTC)), None) if job.schedule else None
     paused = pauses.why_paused(store, job.name)
     obstacles = {"error": job.problems, "paused": paused, "disabled": not job.entry.enabled}
@@ -62,7 +61,7 @@ def _job_row(store: "Store", job: "Job") -> dict[str, Any]:
         "job": job.name,
         "state": state,
         "paused": paused,
-        "schedule": parse_schedule(written, job.zone).describe() if written else None,
+        "schedule": written.describe() if written else None,
         "next": upcoming.astimezone(job.zone) if upcoming and state == "scheduled" else None,
         "last_run": last and last.run_id,
         "last_started": last and last.started,
@@ -79,17 +78,17 @@ def _job_row(store: "Store", job: "Job") -> dict[str, Any]:
 @common.home_option
 def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
     """Show the job's next fire times."""
-    from cron_runner.schedule.times import parse_schedule, parse_time
+    from cron_runner.schedule.times import parse_time
 
     with common.open_home(name) as home:
         job = home.job(name)
         if faults := [each for each in [*home.problems, *job.problems] if not each.is_absence]:
             raise ConfigError(*faults)
-        if not job.entry.schedule:
+        if not job.written_schedule:
             raise job.node.error("has no `schedule`; add one")
     try:
         moment = parse_time(start, job.zone) if start else datetime.now(UTC)
-        found = islice(parse_schedule(job.entry.schedule, job.zone).after(moment), count)
+        found = islice(job.written_schedule.after(moment), count)
         times = [each.astimezone(job.zone).isoformat() for each in found]
     except (ValueError, OverflowError) as error:
         raise click.BadParameter(f"{start!r}: {error}", param_hint="--from") from None

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from cron_runner.config import files
 from cron_runner.config.budgets import BudgetEntry
@@ -16,6 +17,7 @@ from cron_runner.config.values import (
     AnyCase,
     JsonMap,
     Names,
+    OneOrMany,
     Retention,
     Seconds,
     Text,
@@ -41,10 +43,6 @@ def _schedule(text: str) -> str:
     return text
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class Step(Settings):
     tool: Annotated[str, AfterValidator(_server_and_tool)]
     arguments: JsonMap = {}
@@ -52,7 +50,7 @@ class Step(Settings):
 
 class Notify(Settings):
     urls: Names = ()
-    when: Annotated[tuple[Annotated[Status, AnyCase], ...], BeforeValidator(_as_list)] = (
+    when: Annotated[tuple[Annotated[Status, AnyCase], ...], OneOrMany] = (
         "ok",
         "refused",
         "failed",
@@ -98,12 +96,14 @@ class Job:
     problems: list[Problem]
     zone: tzinfo
 
+    @cached_property
+    def written_schedule(self) -> Schedule | None:
+        return parse_schedule(self.entry.schedule, self.zone) if self.entry.schedule else None
+
     @property
     def schedule(self) -> Schedule | None:
         """None unless the job is to run by itself."""
-        if not (self.entry.schedule and self.entry.enabled):
-            return None
-        return parse_schedule(self.entry.schedule, self.zone)
+        return self.written_schedule if self.entry.enabled else None
 
     @property
     def is_unreadable(self) -> bool:

@@ -1,82 +1,22 @@
-"""The model map, its layers, and the endpoint and prices that they come to."""
+"""Stacks the model's layers, and works out the endpoint and the prices that they come to."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, Field
-
+from cron_runner.config.model_entry import ModelEntry
 from cron_runner.config.nodes import Node
 from cron_runner.config.problems import ConfigError, Problem, collected_in
 from cron_runner.config.providers import PROVIDERS, ApiName, provider_at
-from cron_runner.config.settings import Settings, validate, without_foreign_keys
-from cron_runner.config.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
+from cron_runner.config.settings import validate, without_foreign_keys
 from cron_runner.config.variables import Variables
 from cron_runner.spend.amounts import USD
 from cron_runner.spend.terms import MODEL, Terms
 from cron_runner.spend.tokens import FREE_OF_CHARGE, Rates, Tariff
 
 _HERMES_NAMES = {"default": "name", "model": "name", "api_mode": "api"}
-_HERMES_APIS = {
-    "chat_completions": "chat",
-    "codex_responses": "responses",
-    "anthropic_messages": "messages",
-}
 _PRICE_LINE = "price: {input_per_mtok: 3, output_per_mtok: 15}"
-_RUNNERS_FIELDS = {"n", "best_of", "n_predict", "model", "models", "stream", "messages", "input"}
-_RUNNERS_FIELDS |= {
-    "tools",
-    "system",
-    "instructions",
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-}
-
-
-def _api(value: Any) -> str:
-    name = _HERMES_APIS.get(str(value).lower(), str(value).lower())
-    if name not in _HERMES_APIS.values():
-        raise ValueError("write chat, responses or messages")
-    return name
-
-
-def _params(params: dict[str, Any]) -> dict[str, Any]:
-    if taken := _RUNNERS_FIELDS & params.keys():
-        raise ValueError(
-            f"`{min(taken)}` would void the bound on a request's cost; remove it "
-            "(the cap on output is `max_output_tokens`, beside `params`)"
-        )
-    return params
-
-
-def _key(text: str) -> str:
-    if not re.fullmatch("[!-~]+", text.strip()):
-        raise ValueError("write the key alone, with no spaces")
-    return text.strip()
-
-
-class TokenPrices(Settings):
-    input_per_mtok: Amount
-    output_per_mtok: Amount
-    cache_read_per_mtok: Amount | None = None
-    cache_write_per_mtok: Amount | None = None
-
-
-class ModelEntry(Settings):
-    name: Text = ""
-    provider: str = "auto"
-    base_url: Url | None = None
-    api_key: Annotated[Text, AfterValidator(_key)] | None = None
-    api: Annotated[ApiName, parsed(_api, ApiName)] | None = None
-    max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] = 8192
-    timeout: Timeout = 300
-    params: Annotated[JsonMap, AfterValidator(_params), NoCostKeys] = {}
-    price: TokenPrices = TokenPrices.model_construct()
-    spend_limit: Amount = Decimal(5)
-
 
 MODEL_KEYS = {*ModelEntry.model_fields, *_HERMES_NAMES, "key_env"}
 

@@ -53,7 +53,7 @@ def review(home: Home) -> Review:
 
 def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
     """One for each server that can cost something. A bound of None means unbounded."""
-    schedule = plan.job.schedule
+    schedule = plan.job.written_schedule  # so that the cost is known before the job is enabled
     runs = schedule.most_per_month(now) if schedule else 0
     cases = []
     for terms in plan.terms.values():

@@ -4,7 +4,7 @@ from typing import Any
 
 from cron_runner.config.home import ConfigEntry
 from cron_runner.config.jobs import JobEntry
-from cron_runner.config.model import ModelEntry
+from cron_runner.config.model_entry import ModelEntry
 from cron_runner.config.servers import ServerEntry
 
 

@@ -125,8 +125,6 @@ Text = Annotated[
 TextMap = Annotated[dict[str, Text], BeforeValidator(_set_entries), NoCostKeys]
 JsonMap = Annotated[dict[str, Any], BeforeValidator(_json)]
 Unused = Annotated[Any, NoCostKeys]
-Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, str | list[str]),
-]
+OneOrMany = BeforeValidator(lambda one: [one] if isinstance(one, str) else one, str | list[str])
+Names = Annotated[tuple[str, ...], OneOrMany]
 AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)

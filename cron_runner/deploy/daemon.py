@@ -136,7 +136,7 @@ class Daemon:
 
     def _wake_if_owed(self, jobs: list[Job]) -> None:
         try:
-            with open_state(self._watch.home) as state, state.store.transaction():
+            with open_state(self._watch.home) as state:
                 now = datetime.now(UTC)
                 owed = [
                     job for job in jobs if slots.due(state.store, job, now) or job.is_unreadable

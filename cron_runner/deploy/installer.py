@@ -107,7 +107,7 @@ def stale_units(home: Home, jobs: list[Job]) -> Iterator[str]:
 
 def start_clocks(home: Home) -> None:
     """From now on each job's slots are owed, even if the host is down for the very first."""
-    with open_state(home) as state, state.store.transaction():
+    with open_state(home) as state:
         for job in home.jobs():
             slots.due(state.store, job, datetime.now(UTC))
 

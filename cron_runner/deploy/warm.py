@@ -24,6 +24,7 @@ _LAZILY_IMPORTED = (
 )
 
 logging.disable()
+logging.captureWarnings(True)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it leaves when the daemon and its runs have
 for module in _LAZILY_IMPORTED:
     importlib.import_module(module)

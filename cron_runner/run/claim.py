@@ -55,24 +55,27 @@ def require_latest(store: Store, run: RunState) -> None:
 
 
 def _decide(store: Store, job: Job, order: Order, now: datetime) -> Claim:
-    due = slots.due(store, job, now, order.queued) if order.is_scheduled else Due()
-    is_stale = order.timer_key not in (None, job.timer_key) and not job.is_unreadable
-    claim = Claim(
-        due=due,
-        has_stale_timer=is_stale and store.is_first(f"stale {job.name} {job.edited_at}"),
-    )
-    if order.is_scheduled and not due.slot and not job.is_unreadable:
-        is_news = claim.has_stale_timer or bool(
-            due.missed and not pauses.why_paused(store, job.name)
-        )
-        claim = replace(claim, ending=Ending("skipped", "no slot is due"), is_news=is_news)
-    elif reason := pauses.why_paused(store, job.name):
-        claim = replace(claim, due=Due(due.slot), ending=Ending("skipped", f"paused: {reason}"))
+    found = slots.due(store, job, now, order.queued) if order.is_scheduled else Due()
+    paused = pauses.why_paused(store, job.name)
+    is_stale = _is_newly_stale(store, job, order.timer_key)
+    claim = Claim(due=Due(found.slot) if paused else found, has_stale_timer=is_stale)
+    if order.is_scheduled and not found.slot and not job.is_unreadable:
+        ending = Ending("skipped", "no slot is due")
+        claim = replace(claim, ending=ending, is_news=is_stale or bool(claim.due))
+    elif paused:
+        claim = replace(claim, ending=Ending("skipped", f"paused: {paused}"))
     elif not store.try_lock(job.name):
         # The slot stays unclaimed: a later wake-up runs it, or reports it as missed.
-        is_news = not due.slot or store.is_first(f"busy {job.name} {due.slot}")
+        is_news = is_stale or not found.slot or store.is_first(f"busy {job.name} {found.slot}")
         ending = Ending("skipped", "the job is already running", is_busy=True)
-        return replace(claim, due=Due(due.slot), ending=ending, is_news=is_news)
-    if due:
-        slots.claim(store, job, due, now)
+        return replace(claim, due=Due(found.slot), ending=ending, is_news=is_news)
+    if found:
+        slots.claim(store, job, found, now)
     return claim
+
+
+def _is_newly_stale(store: Store, job: Job, timer_key: str | None) -> bool:
+    """Whether the waking timer was made for another schedule. True once for each edit."""
+    if timer_key in (None, job.timer_key) or not job.entry.enabled or job.is_unreadable:
+        return False
+    return store.is_first(f"stale {job.name} {job.edited_at}")

@@ -86,9 +86,8 @@ class Door:
                 return Result(request.id, "refused", verdict.message)
             self._folder.note_sent(position, verdict)
             answer = await self.send(verdict, tool.connection)
-        return Result(
-            request.id, answer.outcome, answer.render(self._folder.save, self._folder.secrets)
-        )
+        text = answer.render(self._folder.save, self._folder.secrets)
+        return Result(request.id, answer.outcome, text)
 
     def _reject(self, request: Request, tool: Tool | None, reason: str, why: str) -> Result:
         server, name = (tool.rule.server, tool.rule.tool) if tool else (None, None)

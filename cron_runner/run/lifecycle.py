@@ -40,7 +40,7 @@ def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notic
         try:
             ending = _perform(record, order, claim, signals)
         except Exception as error:
-            ending = ending_for(error)
+            ending = _ending_for(error)
         if ending.status == "ok" and record.refusals:
             ending = replace(ending, status="refused")
         ending = record.close(ending, round((time.monotonic() - started) * 1000))
@@ -48,7 +48,7 @@ def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notic
     return ending
 
 
-def ending_for(error: BaseException) -> Ending:
+def _ending_for(error: BaseException) -> Ending:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     match error:

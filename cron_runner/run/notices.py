@@ -1,27 +1,26 @@
 """Notices through Apprise, and pings. They go out on threads, and never change a run's status."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from cron_runner.config.jobs import Job, Notify
 from cron_runner.run.ending import Ending
+from cron_runner.run.repeats import QUIET_SECONDS, Repeats
 from cron_runner.run.state import State
 
 if TYPE_CHECKING:
     from cron_runner.events import Log
 
 WAIT_SECONDS = 8
-QUIET_SECONDS = 6 * 3600
 MOST_ANSWER = 3000
 
 _MAY_REPEAT = ("refused", "failed", "timed_out", "interrupted", "skipped", "slot_missed")
+_HELD_BACK = f"\n\nRepeats are held back for {QUIET_SECONDS // 3600} hours, or until a good run."
 _PING_SUFFIXES = {"start": "/start", "success": "", "failure": "/fail"}
 
 
@@ -38,7 +37,6 @@ class Notices:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._secrets = state.secrets
         self._deliveries: list[_Delivery] = []
 
     def __enter__(self) -> Self:
@@ -60,9 +58,8 @@ class Notices:
         if ending.status != "skipped" or any(each.channel == "ping" for each in self._deliveries):
             self.ping(job, log, "success" if ending.status in ("ok", "skipped") else "failure")
         notify = job.entry.notify or self._state.home.entry.notify
-        if notify and ending.status == "ok":  # so the next trouble is news again
-            for status in _MAY_REPEAT:
-                self._stamp(job, status).unlink(missing_ok=True)
+        if ending.status == "ok":  # so that the next trouble is news again
+            Repeats(self._state.notices / job.name).forget()
         if notify and ending.status in notify.when and not ending.is_silent:
             parts = [ending.error, "\n".join(details), ending.answer[:MOST_ANSWER]]
             self._notify(notify, job, log, ending.status, "\n\n".join(filter(None, parts)))
@@ -92,17 +89,11 @@ class Notices:
         self._start(_Delivery("ping", log), send)
 
     def _notify(self, notify: Notify, job: Job, log: "Log", topic: str, text: str) -> None:
-        stamp = self._stamp(job, topic) if topic in _MAY_REPEAT else None
-        if stamp and stamp.exists() and abs(time.time() - stamp.stat().st_mtime) < QUIET_SECONDS:
+        repeats = Repeats(self._state.notices / job.name) if topic in _MAY_REPEAT else None
+        if repeats and repeats.is_recent(topic, text):
             return
-        if stamp:
-            text += (
-                f"\n\nRepeats are held back for {QUIET_SECONDS // 3600} hours, or until a good run."
-            )
-        title, body = (
-            f"cron-runner: {job.name}: {topic.replace('_', ' ')}",
-            self._secrets.scrub(text),
-        )
+        title = f"cron-runner: {job.name}: {topic.replace('_', ' ')}"
+        body = self._state.secrets.scrub(text) + (_HELD_BACK if repeats else "")
 
         def send(url: str) -> str | None:
             import apprise
@@ -113,17 +104,12 @@ class Notices:
             kind = apprise.NotifyType.SUCCESS if topic == "ok" else apprise.NotifyType.WARNING
             if not sender.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT):
                 return "the service did not take the notice"
-            if stamp:
-                stamp.touch()
-                os.utime(stamp, (time.time(),) * 2)  # a network disk has a clock of its own
+            if repeats:
+                repeats.note(topic, text)
             return None
 
         for url in notify.urls:
             self._start(_Delivery(url.partition(":")[0][:20], log), partial(send, url))
-
-    def _stamp(self, job: Job, topic: str) -> Path:
-        """A file, not a row: the store may be what the notice is about."""
-        return self._state.notices / f"{job.name}.{topic}"
 
     def _start(self, delivery: _Delivery, send: Callable[[], str | None]) -> None:
         def deliver() -> None:

@@ -56,7 +56,8 @@ def _at_each_offset(cron: Cron, changes: list[datetime]) -> list[str]:
 
 def _in_local_time(cron: Cron) -> list[str]:
     fields = cron.fields
-    clock = f"{_listed(fields.hours, 24)}:{_listed(fields.minutes, 60)}:00 {cron.zone}"
+    zone = "" if str(cron.zone) in ("local", "localtime") else f" {cron.zone}"  # it has no name
+    clock = f"{_listed(fields.hours, 24)}:{_listed(fields.minutes, 60)}:00{zone}"
     months, days = _listed(fields.months, 12), _listed(fields.days, 31)
     names = [name for day, name in enumerate(_WEEKDAYS) if {day, day or 7} & fields.weekdays]
     weekdays = "" if len(names) == 7 else ",".join(names) + " "

@@ -3,6 +3,7 @@
 import base64
 import binascii
 import mimetypes
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -74,7 +75,9 @@ def _render(block: types.ContentBlock, save: SaveFile, paths: dict[str, str]) ->
         content = base64.b64decode(encoded.rpartition("base64,")[2] + "==")
     except (binascii.Error, ValueError):
         content, media_type = encoded.encode(), "text/plain"  # paid for, so kept as it came
-    path = save(content, mimetypes.guess_extension(media_type or "") or ".bin")
+    subtype = re.fullmatch(r"\w+/([a-z0-9]{2,5})", media_type or "")  # Python lacks webp and wav
+    suffix = mimetypes.guess_extension(media_type or "") or f".{subtype[1] if subtype else 'bin'}"
+    path = save(content, suffix)
     if len(encoded) > len(str(path)):
         paths[encoded] = str(path)
     return f"[{media_type} saved to {path}]"

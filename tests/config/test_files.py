@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from cron_runner.config import files
 from cron_runner.config.home import ConfigEntry, Home
 from cron_runner.config.jobs import JobEntry
-from cron_runner.config.model import ModelEntry
+from cron_runner.config.model_entry import ModelEntry
 from cron_runner.config.plan import make_plan
 from cron_runner.config.problems import ConfigError
 from cron_runner.config.review import review, worst_cases

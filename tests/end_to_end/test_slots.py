@@ -207,3 +207,16 @@ def test_good_answers_join_later_prompts_and_outlive_keep_runs(home, scripted):
         other in prompt for other in ("First", "SILENT", "Third")
     )
     assert [folder.exists() for folder in folders] == [False, True, False, False]
+
+
+def test_a_repeated_failure_is_sent_once_and_another_one_is_news(home, web):
+    hook = web()
+    home.config(notify={"urls": [f"json://{hook.address}"], "when": "failed"})
+    for command in "exit 1", "exit 2", "yes", "echo fine", "exit 1":
+        home.job(steps=steps(IMAGE), precheck=command)
+        home.run()
+    assert [each.json["message"].split()[1] for each in hook.received] == [
+        "exited",
+        "printed",
+        "exited",
+    ]

@@ -1,0 +1,36 @@
+"""Remembers which troubles a job has lately reported, so that a repeat does not flood anyone.
+
+It keeps files, not rows: the store may be what the trouble is.
+"""
+
+import hashlib
+import re
+import shutil
+import time
+from pathlib import Path
+
+QUIET_SECONDS = 6 * 3600
+
+
+class Repeats:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def is_recent(self, topic: str, text: str) -> bool:
+        try:
+            sent_at = float(self._stamp(topic, text).read_text())
+        except (OSError, ValueError):
+            return False
+        return abs(time.time() - sent_at) < QUIET_SECONDS
+
+    def note(self, topic: str, text: str) -> None:
+        self._folder.mkdir(exist_ok=True)
+        self._stamp(topic, text).write_text(str(time.time()))
+
+    def forget(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _stamp(self, topic: str, text: str) -> Path:
+        """Two troubles are the same if their first lines differ only in numbers and ids."""
+        gist = re.sub(r"[\w.:+-]*\d[\w.:+-]*", "", text.partition("\n")[0][:200])
+        return self._folder / f"{topic}-{hashlib.sha256(gist.encode()).hexdigest()[:12]}"
