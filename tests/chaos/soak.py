@@ -10,6 +10,8 @@ from pathlib import Path
 from tests.chaos.episode import LIMIT, MODEL_LIMIT, PRICES, SECRETS, Episode
 from tests.rig.home import Home
 
+BROKEN_GATE = str(Path(__file__).with_name("broken_gate"))
+
 
 def whole_events(home):
     """Read here without the product's own reader, which is also on trial."""
@@ -83,16 +85,16 @@ def breaches(episode):
     }
 
 
-def soak(seed, runs, size, postgres, ways=("run-job", "serve"), is_gate_broken=False):
+def soak(seed, runs, size, postgres, is_gate_broken=False):
     """Returns what was done, and what was breached. A breach leaves its home behind."""
     counts, found = Counter(), Counter()
-    kinds = itertools.cycle(itertools.product([None, postgres] if postgres else [None], ways))
+    kinds = itertools.cycle(itertools.product([None, postgres], ["run-job", "serve"]))
     for number, (store, way) in enumerate(kinds):
         if counts["runs"] >= runs:
             return counts, found
         with tempfile.TemporaryDirectory() as folder, closing(Home(Path(folder))) as home:
             if is_gate_broken:
-                home.env["PYTHONPATH"] = str(Path(__file__).with_name("broken_gate"))
+                home.env["PYTHONPATH"] = BROKEN_GATE
             episode = Episode(home, f"{seed}.{number}", size, store)
             # Each kind of episode once holds the store for longer than a run will wait for it.
             episode.play(way == "serve", longest_lock=22 if 4 <= number < 8 else 1)

@@ -1,8 +1,11 @@
 """A short version of `make chaos`."""
 
 import sys
+from collections import Counter
 
-from tests.chaos.soak import soak
+from tests.chaos.episode import Episode
+from tests.chaos.soak import BROKEN_GATE, breaches, soak
+from tests.rig.home import image, steps
 from tests.rig.needs import need
 
 
@@ -12,7 +15,13 @@ def test_no_promise_breaks_in_a_short_soak(postgres):
     assert counts["calls received"] > 0 and not +found
 
 
-def test_the_soak_notices_a_broken_gate():
-    need(sys.platform == "linux", "/proc")
-    _, found = soak(seed=2, runs=1, size=8, postgres=None, ways=["run-job"], is_gate_broken=True)
-    assert found["limits passed"] > 0
+def test_the_soaks_checks_notice_a_broken_gate(home):
+    """With no faults, which could end the run before it overspends."""
+    home.env["PYTHONPATH"] = BROKEN_GATE
+    episode = Episode(home, seed=1, size=1)
+    calls = [image(job="job0", server="shop", n=number) for number in range(6)]
+    home.config(mcp_servers={"shop": home.vendor()})
+    home.job("job0", mcp_servers=["shop"], steps=steps(*calls))
+    with episode.model:
+        home.run("job0")
+    assert +Counter(breaches(episode)) == {"limits passed": 1, "budgets passed": 1}

@@ -135,7 +135,8 @@ def test_a_model_that_never_stops_is_never_billed_past_its_limit(home, scripted,
 @pytest.mark.parametrize("keys", [{"spend_limit": 0.05}, {}])
 def test_the_cap_on_output_shrinks_to_fit_a_limit_or_a_budget(home, scripted, keys):
     model = scripted([STATUS], is_wordy=True)
-    home.job(model=model.entry(**keys), budgets=[] if keys else [{"limit": 0.05, "per": "run"}])
+    budgets = [] if keys else [{"server": "model", "limit": 0.05, "per": "run"}]
+    home.job(model=model.entry(**keys), budgets=budgets)
     assert home.run().code == 3
     [request] = model.requests
     assert 1024 < request["max_tokens"] < 8192 and model.billed <= Decimal("0.05")
