@@ -3,6 +3,7 @@
 If either write fails it raises, so no charge is made and the call is not sent.
 """
 
+import asyncio
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +25,9 @@ from cron_runner.store import pauses
 from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreError
 
+FLUSH_SECONDS = 0.05
+"""Charges that come this close together share one wait for the disk."""
+
 
 class Books:
     def __init__(self, record: Record, plan: Plan, charges: Charges) -> None:
@@ -31,6 +35,7 @@ class Books:
         self._plan = plan
         self._charges = charges
         self._call_numbers = count(1)
+        self._flush: asyncio.TimerHandle | None = None
         self._touched: dict[Budget, None] = {}
 
     def new_call(self, rule: Rule, arguments: Mapping[str, Any]) -> Call:
@@ -105,7 +110,13 @@ class Books:
                     if crossed := self._charges.standing(budget, now).crossed_by(cost, terms):
                         return crossed
             self._charges.add("charge", now, job, terms, cost)
+        self._flush_soon()
         return now
+
+    def _flush_soon(self) -> None:
+        loop = asyncio.get_running_loop()
+        if not self._flush or self._flush.when() <= loop.time():
+            self._flush = loop.call_later(FLUSH_SECONDS, self._record.state.flush)
 
     def _warn_if_nearly_spent(self, budget: Budget, now: datetime) -> None:
         period, spent = budget.period(now), self._charges.settled(budget, now)

@@ -44,6 +44,7 @@ def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notic
         if ending.status == "ok" and record.refusals:
             ending = replace(ending, status="refused")
         ending = record.close(ending, round((time.monotonic() - started) * 1000))
+    state.flush()
     expire_folders(state, job, datetime.now(UTC))
     return ending
 
@@ -75,6 +76,7 @@ def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -
     carried = charges.by_server() if previous else {}
     record.ledger = open_ledger(plan.terms.values(), carried)
     _announce(record, order, claim, plan, carried)
+    state.flush()  # or a power cut could give the slot back
     record.notices.ping(record.job, record.log, "start")
     earlier = state.runs / previous.run_id if previous else None
     with (

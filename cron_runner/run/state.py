@@ -3,7 +3,8 @@
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cron_runner.config.home import Home
@@ -20,6 +21,12 @@ class State:
         self.runs = home.state_dir / "runs"
         self.live = home.state_dir / "live"
         self.notices = home.state_dir / "notices"
+
+    def flush(self) -> None:
+        """What is written survives a kill at once. After this it survives a power cut too."""
+        for path in *self.store.unflushed_files, self.logs / f"{datetime.now(UTC):%F}.jsonl":
+            with suppress(OSError), path.open("rb") as file:
+                os.fsync(file.fileno())
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Transactions run one at a time, so rows become visible in the order of their ids
 seconds since the epoch, and amounts are text, so that they stay exact.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,10 @@ class Store:
         self._engine: Engine | None = None
         self._is_open = False
         self._in_transaction = False
+
+    @property
+    def unflushed_files(self) -> Sequence[Path]:
+        return self._engine.unflushed_files if self._engine else ()
 
     def transaction(self) -> AbstractContextManager[None]:
         """Inside another, it is part of that one."""

@@ -1,6 +1,7 @@
 """The little that differs between SQLite and PostgreSQL."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 WAIT_SECONDS = 20
@@ -13,6 +14,8 @@ class StoreError(Exception):
 class Engine(Protocol):
     name: str
     errors: tuple[type[Exception], ...]
+    unflushed_files: Sequence[Path]
+    """Where a commit may still wait in the system's cache."""
     serial_key: str
     """The type of a primary key that counts up by itself."""
 

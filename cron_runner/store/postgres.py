@@ -6,6 +6,7 @@ import socket
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -22,6 +23,7 @@ _SESSION = f"""
 class Postgres:
     name = "PostgreSQL"
     errors: tuple[type[Exception], ...] = (psycopg.Error,)
+    unflushed_files: Sequence[Path] = ()
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
 
     def __init__(self, url: str) -> None:

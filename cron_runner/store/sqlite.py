@@ -20,6 +20,7 @@ class Sqlite:
         self._locks = state_dir / "locks"
         self._opened = ExitStack()
         self.name = str(self._path)
+        self.unflushed_files: Sequence[Path] = [Path(f"{self._path}-wal")]
 
     def connect(self) -> None:
         if not self._path.exists():
