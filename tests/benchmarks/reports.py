@@ -1,5 +1,6 @@
 """The audit beside jq, and the commands that must stay quick as logs and jobs pile up."""
 
+import os
 import shutil
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -22,8 +23,10 @@ def a_year_of_logs(home, score):
                 text.replace(b'"run_id":"', b'"run_id":"%d' % copy) for copy in range(10)
             )
     jq = partial(measure, home, shutil.which("jq"), "-n", JQ_TOTAL, one_file)
-    costs = in_turns(3, audit=partial(cli, "audit", one_file), jq=jq)
-    audit, large = costs["audit"], cli("audit", ten_times)
+    os.sync()  # or writing these out would compete with reading them
+    audits = {"audit": partial(cli, "audit", one_file), "large": partial(cli, "audit", ten_times)}
+    costs = in_turns(3, **audits, jq=jq)
+    audit, large = costs["audit"], costs["large"]
     ten_times.unlink()
     score.note(
         f"`audit` of {events:,} events",
