@@ -13,6 +13,7 @@ from cron_runner.run.state import State
 from cron_runner.schedule.slots import Due
 from cron_runner.store import pauses, runs, slots
 from cron_runner.store.database import Store
+from cron_runner.store.engine import StoreError
 from cron_runner.store.runs import RunState
 
 
@@ -29,18 +30,21 @@ class Claim:
 
 
 def make_claim(state: State, job: Job, order: Order) -> Claim:
-    with state.store.transaction():
-        now = datetime.now(UTC)
-        claim = _decide(state.store, job, order, now)
-        if not claim.is_news:
-            return claim
-        if not claim.ending:
-            if order.previous:
-                require_latest(state.store, order.previous)
-            runs.begin(state.store, claim.run_id, job.name, order.previous, now)
-        # Made before the commit, so that no slot is claimed without a trace.
-        facts = Facts(claim.run_id, str(job.path), order.trigger, f"{now:%F}", os.getpid())
-        return replace(claim, marker=Marker.create(state.live, facts))
+    claim = Claim()
+    try:
+        with state.store.transaction():
+            now = datetime.now(UTC)
+            claim = _decide(state.store, job, order, now)
+            if not claim.ending:
+                if order.previous:
+                    require_latest(state.store, order.previous)
+                runs.begin(state.store, claim.run_id, job.name, order.previous, now)
+            if claim.is_news:  # marked before the commit, so no slot is claimed without a trace
+                facts = Facts(claim.run_id, str(job.path), order.trigger, f"{now:%F}", os.getpid())
+                claim = replace(claim, marker=Marker.create(state.live, facts))
+    except (StoreError, OSError) as error:
+        return Claim(claim.run_id, ending=Ending("failed", str(error)), marker=claim.marker)
+    return claim
 
 
 def require_latest(store: Store, run: RunState) -> None:

@@ -3,13 +3,12 @@
 from typing import TYPE_CHECKING
 
 from cron_runner.config.jobs import Job
-from cron_runner.run.claim import Claim, make_claim
+from cron_runner.run.claim import make_claim
 from cron_runner.run.ending import Ending
 from cron_runner.run.marker import abandoned
 from cron_runner.run.notices import Notices
 from cron_runner.run.order import Order
 from cron_runner.run.state import State
-from cron_runner.store.engine import StoreError
 
 if TYPE_CHECKING:
     from cron_runner.events import Listener
@@ -18,10 +17,7 @@ if TYPE_CHECKING:
 def run_job(state: State, job: Job, order: Order) -> Ending:
     with Notices(state) as notices:
         end_killed_runs(state, order.listener, notices)
-        try:
-            claim = make_claim(state, job, order)
-        except (StoreError, OSError) as error:
-            claim = Claim(ending=Ending("failed", str(error)))
+        claim = make_claim(state, job, order)
         if claim.ending and not claim.is_news:
             return claim.ending
         from cron_runner.run.lifecycle import carry_out

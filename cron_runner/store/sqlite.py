@@ -25,7 +25,7 @@ class Sqlite:
     def connect(self) -> None:
         if not self._path.exists():
             self._create()
-        self._connection = sqlite3.connect(self._path, WAIT_SECONDS, isolation_level=None)
+        self._connection = sqlite3.connect(self._path, timeout=WAIT_SECONDS, isolation_level=None)
         self._opened.callback(self._connection.close)
         self._connection.execute("PRAGMA synchronous = NORMAL")
 
