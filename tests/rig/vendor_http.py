@@ -28,6 +28,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if not body:  # the client was killed
+            return None
         if self.path == "/token":
             return self.issue_token()
         if self.path == "/moved":
