@@ -116,7 +116,8 @@ class Books:
     def _flush_soon(self) -> None:
         loop = asyncio.get_running_loop()
         if not self._flush or self._flush.when() <= loop.time():
-            self._flush = loop.call_later(FLUSH_SECONDS, self._record.state.flush)
+            flush = self._record.state.flush  # on a thread, so that no call waits for the disk
+            self._flush = loop.call_later(FLUSH_SECONDS, loop.run_in_executor, None, flush)
 
     def _warn_if_nearly_spent(self, budget: Budget, now: datetime) -> None:
         period, spent = budget.period(now), self._charges.settled(budget, now)
