@@ -12,7 +12,7 @@ from cron_runner.models.turns import (
     Result,
     ToolSpec,
     bearer,
-    parse_arguments,
+    function_request,
     parse_usage,
 )
 from cron_runner.spend.prices import amount_at, look_up
@@ -63,11 +63,7 @@ def reply(body: Item) -> Reply:
 
 def _request(call: Item) -> Request:
     call["id"] = call.get("id") or f"call_{secrets.token_hex(8)}"  # Gemini may send none
-    function = call["function"]
-    arguments = parse_arguments(function.get("arguments"))
-    if not arguments:
-        function["arguments"] = "{}"  # llama.cpp answers 500 when it gets broken JSON back
-    return Request(str(call["id"]), str(function["name"]), arguments)
+    return function_request(call["id"], call["function"])
 
 
 def _usage(usage: Item) -> Usage | None:

@@ -6,11 +6,10 @@ from cron_runner.config.model import Model
 from cron_runner.models.turns import (
     Item,
     Reply,
-    Request,
     Result,
     ToolSpec,
     bearer,
-    parse_arguments,
+    function_request,
     parse_usage,
 )
 from cron_runner.spend.prices import look_up
@@ -51,7 +50,11 @@ def reply(body: Item) -> Reply:
     is_cut_off = body.get("status") == "incomplete"
     return Reply(
         "".join(part.get("text", "") for part in parts),
-        [_request(item) for item in output if item["type"] == "function_call"],
+        [
+            function_request(item["call_id"], item)
+            for item in output
+            if item["type"] == "function_call"
+        ],
         output,
         cut_off=str(look_up(body, "incomplete_details.reason")) if is_cut_off else None,
         usage=parse_usage(
@@ -61,10 +64,3 @@ def reply(body: Item) -> Reply:
             look_up(usage, "input_tokens_details.cache_write_tokens"),
         ),
     )
-
-
-def _request(call: Item) -> Request:
-    arguments = parse_arguments(call.get("arguments"))
-    if not arguments:
-        call["arguments"] = "{}"  # llama.cpp answers 500 when it gets broken JSON back
-    return Request(str(call["call_id"]), str(call["name"]), arguments)

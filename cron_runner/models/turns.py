@@ -78,6 +78,14 @@ def parse_arguments(written: Any) -> dict[str, Any] | None:
     return written if isinstance(written, dict) and _fits(written, MOST_ARGUMENT_DEPTH) else None
 
 
+def function_request(call_id: Any, function: Item) -> Request:
+    """Also mends the turn in place: llama.cpp answers 500 when it gets broken JSON back."""
+    arguments = parse_arguments(function.get("arguments"))
+    if not arguments:
+        function["arguments"] = "{}"
+    return Request(str(call_id), str(function["name"]), arguments)
+
+
 def parse_usage(total_input: Any, output: Any, *cache: Any) -> Usage | None:
     """None for counts that are missing or make no sense, so that the hold stands."""
     counts = [total_input, output, *(count or 0 for count in cache)]
