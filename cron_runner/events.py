@@ -5,7 +5,8 @@ Many runs append to one file. Each line goes out in a single write, so lines nev
 
 import os
 import sys
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ _FREE_TEXT = ("error", "message")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class LogError(Exception):
+class LogError(OSError):
     """The log cannot be written, so nothing more may be sent."""
 
 
@@ -50,7 +51,34 @@ def open_log(
     return Log(writer, processors=[writer.complete], context={"job": job, "run_id": run_id})
 
 
+def flush_to_disk(path: Path | str) -> None:
+    """Make a file, or the names in a folder, survive a power cut."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
+
+
 class Log(structlog.BoundLoggerBase):
+    _logger: "_Writer"
+
+    def flush(self) -> None:
+        """Wait until all that was logged is on the disk itself."""
+        self._logger.flush()
+
+    @contextmanager
+    def listener_deferred(self) -> Iterator[None]:
+        """Tell the listener only after the block: a stalled terminal must not hold up a lock."""
+        writer, events = self._logger, []
+        listener, writer.listener = writer.listener, lambda *event: events.append(event)
+        try:
+            yield
+        finally:
+            writer.listener = listener
+            for event in events:
+                listener(*event)
+
     def info(self, event: str, **fields: Any) -> None:
         self._proxy_to_logger("info", event, **fields)
 
@@ -65,8 +93,10 @@ class _Writer:
     def __init__(self, folder: Path, secrets: Secrets, listener: Listener, last_seq: int) -> None:
         self._folder = folder
         self._secrets = secrets
-        self._listener = listener
+        self.listener = listener
         self._seq = last_seq
+        self._unflushed: set[str] = set()
+        self._flushed_before: set[str] = set()
 
     def complete(self, _: object, level: str, fields: Event) -> tuple[tuple[Event], dict[str, Any]]:
         # Readers find the start of an event in a torn line by `{"v":1,"event":`.
@@ -85,12 +115,26 @@ class _Writer:
             _append(path, line)
         except OSError as error:
             if event["event"] == "run_finished":
-                self._listener(event, line)  # the only place left to say why the run ended
+                self.listener(event, line)  # the only place left to say why the run ended
             raise LogError(f"the log {path} cannot be written: {error.strerror}") from None
         self._seq += 1
-        self._listener(event, line)
+        self._unflushed.add(path)
+        self.listener(event, line)
 
     info = warning = error = write
+
+    def flush(self) -> None:
+        for path in self._unflushed:
+            try:
+                flush_to_disk(path)
+                if path not in self._flushed_before:  # the file and its folders may be new
+                    for folder in self._folder, *self._folder.parents[:2]:
+                        with suppress(PermissionError):  # and so are not ours to have made
+                            flush_to_disk(folder)
+            except OSError as error:
+                raise LogError(f"the log {path} cannot be flushed: {error.strerror}") from None
+            self._flushed_before.add(path)
+        self._unflushed.clear()
 
 
 def _append(path: str, line: bytes) -> None:

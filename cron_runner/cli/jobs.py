@@ -1,4 +1,4 @@
-"""Commands about jobs as they stand: `list`, `next`, `pause`, `unpause`, `budgets`."""
+"""Commands about jobs as they stand: `list`, `next`, `pause`, `unpause`."""
 
 from datetime import UTC, datetime
 from itertools import islice
@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cron_runner.cli import common
-from cron_runner.cli.output import bar, local_time, print_json, print_table
+from cron_runner.cli.output import local_time, print_json, print_table
 from cron_runner.config.problems import ConfigError
-from cron_runner.spend.amounts import ZERO
 
 if TYPE_CHECKING:
     from cron_runner.config.home import Home
@@ -32,6 +31,7 @@ def list_jobs(as_json: bool) -> None:
     with common.open_home() as home:
         jobs = home.jobs()
         with open_state(home) as state:
+            state.replay.catch_up()
             rows = [_job_row(state.store, job) for job in jobs]
     if as_json:
         return print_json(rows)
@@ -104,12 +104,11 @@ def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
 def pause(name: str | None, every_job: bool) -> None:
     """Stop a job from running. A live run ends before its next paid call."""
     from cron_runner.run.state import open_state
-    from cron_runner.store import pauses
 
     with common.open_home(name) as home:
         target = _target(home, name, every_job)
-        with open_state(home) as state:
-            pauses.pause(state.store, target, "by `cron-runner pause`")
+        with open_state(home) as state, state.editing(target) as log:
+            log.info("job_paused", reason="by `cron-runner pause`")
     click.echo(f"Paused {target or 'every job'}.")
 
 
@@ -125,7 +124,8 @@ def unpause(name: str | None, every_job: bool) -> None:
     with common.open_home(name) as home:
         target = _target(home, name, every_job)
         with open_state(home) as state:
-            pauses.unpause(state.store, target, datetime.now(UTC))
+            with state.editing(target) as log:
+                log.info("job_unpaused")
             if pauses.why_paused(state.store, target):
                 raise common.Failure("every job is paused; lift that with `unpause --all`", 1)
     click.echo(f"Unpaused {target or 'every job'}.")
@@ -141,42 +141,4 @@ def _target(home: "Home", name: str | None, every_job: bool) -> str:
     return home.job(name).name if name else EVERY_JOB
 
 
-@click.command()
-@common.json_option
-@common.home_option
-def budgets(as_json: bool) -> None:
-    """Show each budget: how much is used, what is left, and when it resets."""
-    from cron_runner.config.review import all_budgets
-    from cron_runner.run.state import open_state
-    from cron_runner.store.charges import Charges
-
-    with common.open_home() as home:
-        found, now = list(all_budgets(home)), datetime.now(UTC)
-        with open_state(home) as state:
-            standings = [
-                Charges(state.store, terms).standing(budget, now) for budget, terms in found
-            ]
-    rows = [
-        {"job": each.budget.job, "server": each.budget.server, "per": each.budget.per}
-        | {"unit": each.budget.unit, "limit": each.budget.limit, "used": each.spent}
-        | {"left": max(each.left, ZERO), "resets_at": each.resets_at}
-        for each in standings
-    ]
-    if as_json:
-        return print_json(rows)
-    if not rows:
-        return click.echo("There are no budgets. Add `budgets` to config.yaml or to a job.")
-    cells = [
-        [
-            each.budget.describe(),
-            row["used"],
-            row["left"],
-            bar(each.spent, each.budget.limit),
-            local_time(each.resets_at, home.zone) or "each run",
-        ]
-        for each, row in zip(standings, rows, strict=True)
-    ]
-    print_table(["Budget", "Used", "Left", "", "Resets"], cells, numbers=["Used", "Left"])
-
-
-COMMANDS = [list_jobs, next_times, pause, unpause, budgets]
+COMMANDS = [list_jobs, next_times, pause, unpause]

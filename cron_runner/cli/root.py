@@ -2,7 +2,7 @@
 
 import click
 
-from cron_runner.cli import audit, common, history, jobs, scheduling, setup
+from cron_runner.cli import audit, common, history, jobs, ledger, scheduling, setup
 
 
 @click.group(context_settings=common.CONTEXT)
@@ -12,6 +12,6 @@ def command() -> None:
     """Schedule, check and audit agent jobs that spend money. `run-job JOB` runs one now."""
 
 
-for module in audit, history, jobs, scheduling, setup:
+for module in audit, history, jobs, ledger, scheduling, setup:
     for each in module.COMMANDS:
         command.add_command(each)

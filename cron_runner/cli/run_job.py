@@ -80,14 +80,14 @@ def command(
     from cron_runner.run.order import Order
     from cron_runner.run.state import open_state
 
-    overrides, previous = Overrides(model, base_url, limits), None
+    overrides, previous, past = Overrides(model, base_url, limits), None, None
     with common.open_home(name) as home:
         job = home.job(name) if name else None  # a mistyped name must not make a state
         with open_state(home) as state:
             if continues:
                 from cron_runner.run.continuation import find_continuation
 
-                job, previous, overrides = find_continuation(state, continues, job, overrides)
+                job, previous, past, overrides = find_continuation(state, continues, job, overrides)
             assert job
             if dry_run:
                 from cron_runner.cli.dry_run import show_dry_run
@@ -100,6 +100,7 @@ def command(
                 "timer" if scheduled else "manual",
                 overrides,
                 previous,
+                past,
                 timer_key=timer_key,
             )
             sys.exit(_run(state, job, order, ask and sys.stdin.isatty(), wants_console(log_format)))

@@ -71,17 +71,24 @@ def serve(max_runs: int, drain: float, log_format: str | None) -> None:
 @common.log_format_option
 @common.home_option
 def recover(log_format: str | None) -> None:
-    """Write the ending of any run that was killed. Each run does this first, too."""
+    """Rebuild the store from the log, and write the ending of any run that was killed."""
     if os.environ.get("EXIT_CODE") == "exited" and os.environ.get("EXIT_STATUS") != "1":
         return  # systemd says that the run ended by itself
     from cron_runner.run.notices import Notices
+    from cron_runner.run.recovery import rebuild_store
     from cron_runner.run.runner import end_killed_runs
     from cron_runner.run.state import open_state
 
     with common.open_home() as home:
         home.require_jobs_folder()
         with open_state(home) as state, Notices(state) as notices:
-            end_killed_runs(state, text_line if wants_console(log_format) else json_line, notices)
+            try:
+                if aside := rebuild_store(state):
+                    warn(f"the store was damaged, and is rebuilt. The old one is {aside}")
+            finally:  # the endings need only the log
+                end_killed_runs(
+                    state, text_line if wants_console(log_format) else json_line, notices
+                )
 
 
 @click.group()

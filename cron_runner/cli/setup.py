@@ -6,14 +6,20 @@ import sys
 from datetime import UTC, datetime
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cron_runner.cli import common
 from cron_runner.cli.output import print_json, print_table, warn
+from cron_runner.config.problems import ConfigError
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import plain
+from cron_runner.store.engine import StoreDamaged, StoreError
+
+if TYPE_CHECKING:
+    from cron_runner.config.home import Home
+    from cron_runner.config.plan import Plan
 
 _CONFIG = """\
 # Shared by all jobs. Every key is optional.
@@ -63,7 +69,14 @@ def check(as_json: bool) -> None:
         servers = (each for plan in found.plans for each in plan.selection.servers.values())
         warnings = [*found.warnings, *missing_commands(servers)]
         warnings += stale_units(home, [plan.job for plan in found.plans])
-    errors = [str(problem) for problem in found.errors]
+        errors = [str(problem) for problem in found.errors]
+        if home.state_dir.exists():
+            try:
+                warnings += _check_ledger(home, found.plans, now)
+            except StoreDamaged as damage:
+                errors.append(str(damage))
+            except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
+                warnings.append(home.variables.secrets.scrub(str(fault)))
     sound = [plan for plan in found.plans if all(each.is_absence for each in plan.problems)]
     cases = [case for plan in sound for case in worst_cases(plan, now)]
     if as_json:
@@ -76,6 +89,22 @@ def check(as_json: bool) -> None:
         _print_worst_cases(cases)
         click.echo(f"Jobs: {len(found.plans)}. Errors: {len(errors)}. Warnings: {len(warnings)}.")
     sys.exit(2 if errors else 0)
+
+
+def _check_ledger(home: "Home", plans: list["Plan"], now: datetime) -> list[str]:
+    """Verify the store, and return a warning for any spend that a rename has left behind."""
+    from cron_runner.config.known_terms import KnownTerms
+    from cron_runner.run.renames import find_orphans
+    from cron_runner.run.state import open_state
+    from cron_runner.store.charges import Charges
+
+    with open_state(home) as state:
+        state.store.verify()
+        state.replay.catch_up()
+        budgets = state.in_budget_zone(dict.fromkeys(b for plan in plans for b in plan.budgets))
+        known = KnownTerms(home, *plans)
+        orphans = find_orphans(budgets, known, Charges(state.store, known.usd_rate), now)
+    return [orphan.message for orphan in orphans]
 
 
 def _print_worst_cases(cases: list[dict[str, Any]]) -> None:

@@ -64,3 +64,10 @@ def escapes(budget: Budget, node: Node, terms: Terms, shared: Terms | None) -> I
                 f"is shared, so no job may change the prices or unit of '{terms.server}'; "
                 "make the change in config.yaml"
             )
+        for tool, forced in shared.forced.items():
+            kept = terms.forced.get(tool, {})
+            for path in (path for path in forced if kept.get(path, ...) != forced[path]):
+                yield node.problem(
+                    f"is shared, so no job may change '{'.'.join(path)}', which config.yaml forces "
+                    f"on '{terms.server}/{tool}'; make the change in config.yaml"
+                )

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from cron_runner.config.settings import Settings
-from cron_runner.config.values import COST_KEYS, Amount, Text, above_zero, amount, parsed
+from cron_runner.config.values import COST_KEYS, Amount, AnyCase, Text, above_zero, amount, parsed
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.prices import By, Plus, Price, Times
+from cron_runner.spend.prices import By, Counting, Plus, Price, Times
 from cron_runner.spend.spelling import closest, is_near_miss
 from cron_runner.spend.terms import EVERY_OTHER_TOOL
 
@@ -39,6 +39,10 @@ class TimesEntry(Settings):
     argument: str
     per: Annotated[Amount, above_zero()] = Decimal(1)
     default: Annotated[Amount, above_zero()] = ZERO
+    count: Annotated[Counting, AnyCase] | None = None
+
+    def times(self) -> Times:
+        return Times(self.argument, self.per, self.default or None, self.count)
 
 
 class CostEntry(Settings):
@@ -73,14 +77,13 @@ class CostEntry(Settings):
         low, high = self.credits
         if self.by and "credits" not in self.model_fields_set:
             low, high = min(self.by.values.values()), max(self.by.values.values())
-        times = self.times
         return Price(
             low,
             high,
             self.note,
             by=By(self.by.argument, self.by.values) if self.by else None,
             plus=tuple(Plus(one.argument, one.contains or None, one.credits) for one in self.plus),
-            times=Times(times.argument, times.per, times.default or None) if times else None,
+            times=self.times.times() if self.times else None,
             reported=self.reported or None,
             reported_final=self.reported_final,
         )

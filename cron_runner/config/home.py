@@ -16,7 +16,7 @@ from cron_runner.config.nodes import Node
 from cron_runner.config.problems import ConfigError, Place
 from cron_runner.config.settings import Settings, salvage, without_foreign_keys
 from cron_runner.config.values import COST_KEYS, Names, Retention, Text, Zone
-from cron_runner.config.variables import Variables
+from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.spelling import closest
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Home:
         self.entry, self.problems = salvage(ConfigEntry, self._own_keys())
         if any(each.place.key in ("state_dir", "store") for each in self.problems):
             raise ConfigError(*self.problems)
-        self.state_dir = path / os.path.expanduser(self.entry.state_dir)
+        self.state_dir = self._find_state()
         note_secret_urls(self.entry.notify, self.entry.store, self.variables)
         self.zone: tzinfo = self.entry.timezone or _host_zone(self.node)
 
@@ -132,11 +132,22 @@ class Home:
             job.problems.extend(_twins(paths).problems)
         return job
 
+    def _find_state(self) -> Path:
+        """A state in the wrong place would start every budget from nothing."""
+        node, folder = self.node["state_dir"], self.path / os.path.expanduser(self.entry.state_dir)
+        if names_in(node):
+            if "state_dir" not in self.entry.model_fields_set:
+                raise node.error("its variable is empty; set it to the state's folder")
+            if os.path.isdir(literal := self.path / str(node.value) / "audit"):
+                remedy = f"move its files to {folder / 'audit'}, and remove it"
+                raise node.error(f"spend is still logged in {literal}; {remedy}")
+        return folder
+
     def _own_keys(self) -> Node:
         ours = ConfigEntry.model_fields
         node = without_foreign_keys(self.node, ours, {*ours, *COST_KEYS})
         keys = node.without(_CHECKED_WHEN_NEEDED).entries
-        keys |= self.variables.expand(node.only(["notify", "store"])).entries
+        keys |= self.variables.expand(node.only(["notify", "store", "state_dir"])).entries
         if isinstance(node["plugins"].value, dict) and not node["plugins"].fault:
             lists = Plugins.model_fields
             keys["plugins"] = without_foreign_keys(node["plugins"], lists, lists)

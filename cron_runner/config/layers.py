@@ -14,11 +14,14 @@ from cron_runner.config.values import COST_KEYS
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import USD
+from cron_runner.spend.arguments import Forced, as_forced, merge_forced
 from cron_runner.spend.prices import Price
 from cron_runner.spend.terms import MODEL, Terms
 
 # Keys whose loss to a misspelt server name would cost money.
 _GUARD_KEYS = COST_KEYS | {"trust", "arguments"}
+# Keys that set what a call costs. Every layer's are read, where other keys' last one wins.
+_PRICE_KEYS = COST_KEYS | {"arguments"}
 
 
 @dataclass(frozen=True)
@@ -61,13 +64,13 @@ class Stacker:
         _check(name, entry, prices, layers)
         _note_secrets(entry, self.variables.secrets)
         data_dir = Path(package["PLUGIN_DATA"]) if package else None
-        terms = self._terms(name, entry, prices)
+        terms = self._terms(name, entries)
         return Server(name, entry, terms, self.home, data_dir, dropped, tuple(withheld))
 
     def terms(self, name: str, layers: Sequence[Layer]) -> Terms:
         """The cost keys alone, which need none of the server's secrets."""
-        entries = self._validate(layers, [layer.node.only(COST_KEYS) for layer in layers], [])
-        return self._terms(name, _merge(entries), _fold_prices(entries)[0])
+        entries = self._validate(layers, [layer.node.only(_PRICE_KEYS) for layer in layers], [])
+        return self._terms(name, entries)
 
     def _validate(
         self, layers: Sequence[Layer], parts: Sequence[Node], withheld: list[str]
@@ -95,7 +98,8 @@ class Stacker:
                 env[name] = value
         return node.holding(node.entries | {"env": node["env"].holding(env)})
 
-    def _terms(self, name: str, entry: ServerEntry, prices: Mapping[str, Price]) -> Terms:
+    def _terms(self, name: str, entries: Sequence[ServerEntry]) -> Terms:
+        entry, (prices, _) = _merge(entries), _fold_prices(entries)
         implied_rate = Decimal(1) if entry.cost_unit == USD else None
         prefix = f"mcp:{name}/"
         allowed = (each.removeprefix(prefix) for each in self.allowlist if each.startswith(prefix))
@@ -105,21 +109,22 @@ class Stacker:
             entry.spend_limit or None,
             entry.usd_per_unit if "usd_per_unit" in entry.model_fields_set else implied_rate,
             prices,
-            entry.arguments,
+            _fold_arguments(entries),
             trusted=entry.trust == "full",
             approved=(*entry.approve, *allowed),
+            max_repeats=entry.max_repeats,
         )
 
 
 def _parts_in_force(layers: Sequence[Layer]) -> list[Node]:
-    """Each layer less what a later one replaces. Cost keys stay, so that all are checked."""
+    """Each layer less what a later one replaces. Price keys stay, so that all are checked."""
     parts: list[Node] = []
     replaced: set[str] = set()
     for layer in reversed(layers):
         node = layer.node
         if isinstance(node.value, dict) and not node.fault:
             node = node.without(replaced)
-            replaced |= {key for key in node.entries if layer.sets(key)} - COST_KEYS
+            replaced |= {key for key in node.entries if layer.sets(key)} - _PRICE_KEYS
         if layer.connects:
             replaced |= CONNECTION_KEYS
         parts.insert(0, node)
@@ -142,6 +147,15 @@ def _fold_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tupl
         for tool, cost in (entry.tool_costs | entry.extra_costs).items():
             prices[tool] = cost.price()
     return prices, tuple(tool for tool in once_priced if tool not in prices)
+
+
+def _fold_arguments(entries: Sequence[ServerEntry]) -> dict[str, Forced]:
+    """Merge the forced arguments, tool by tool and key by key."""
+    forced: dict[str, Forced] = {}
+    for entry in entries:
+        for tool, table in entry.arguments.items():
+            forced[tool] = merge_forced(forced.get(tool, {}), as_forced(table))
+    return forced
 
 
 def _check(

@@ -33,8 +33,6 @@ class Plan:
     """None for a job that runs its steps."""
     terms: dict[str, Terms]
     """By server, the model among them."""
-    budgeted_terms: dict[str, Terms]
-    """Those, and the terms of the other servers that a shared budget counts."""
     budgets: list[Budget]
     problems: list[Problem]
     """Any of these stops the run."""
@@ -65,7 +63,7 @@ def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
     if model and not model.tariff:
         is_limited = terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)
         problems += [model.missing_price] if is_limited else []
-    return Plan(job, selection, model, terms, shared | terms, budgets, problems)
+    return Plan(job, selection, model, terms, budgets, problems)
 
 
 def stacker(home: Home, job: Job | None = None) -> Stacker:

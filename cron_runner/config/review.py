@@ -17,10 +17,12 @@ from cron_runner.config.problems import ConfigError, Problem, collected_in, in_o
 from cron_runner.config.providers import KEY_VARIABLES
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.amounts import ZERO
+from cron_runner.spend.arguments import prepare
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.forecast import most_per_month, most_per_run
 from cron_runner.spend.prices import Unpriced
-from cron_runner.spend.terms import MODEL, Terms, with_forced
+from cron_runner.spend.schema import ANY
+from cron_runner.spend.terms import MODEL, Terms
 
 
 @dataclass
@@ -75,7 +77,7 @@ def _sum_of_steps(plan: Plan, terms: Terms) -> Decimal | None:
     for step in plan.job.entry.steps:
         server, _, tool = step.tool.partition("/")
         if server == terms.server:
-            arguments = with_forced(step.arguments, terms.forced.get(tool, {}))
+            arguments = prepare(step.arguments, terms.forced.get(tool, {}), ANY)
             try:
                 total += terms.price_of(tool).quote(arguments).cost
             except Unpriced:
@@ -83,17 +85,17 @@ def _sum_of_steps(plan: Plan, terms: Terms) -> Decimal | None:
     return total
 
 
-def all_budgets(home: Home) -> Iterator[tuple[Budget, dict[str, Terms]]]:
-    """Each with the terms by which it values what was spent."""
+def all_budgets(home: Home) -> Iterator[Budget]:
+    """Yield the shared budgets, and then each job's own."""
     jobs = [job for job in home.jobs() if not job.node["budgets"].is_unset]
     problems = [*home.problems, *(each for job in jobs for each in job.problems)]
     if faults := [each for each in problems if not each.is_absence]:
         raise ConfigError(*faults)  # a list with a budget missing would mislead
     shared = shared_terms(home)
     for entry in home.entry.budgets:
-        yield entry.budget(home.zone, None, shared), shared
+        yield entry.budget(home.zone, None, shared)
     for plan in (make_plan(home, job) for job in jobs):
-        yield from ((budget, plan.budgeted_terms) for budget in plan.budgets if budget.job)
+        yield from (budget for budget in plan.budgets if budget.job)
 
 
 def review_package(folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from cron_runner.config.costs import CostTable
 from cron_runner.config.settings import Settings
@@ -26,7 +26,7 @@ from cron_runner.config.values import (
     parsed,
 )
 from cron_runner.spend.amounts import USD, ZERO
-from cron_runner.spend.terms import Terms
+from cron_runner.spend.terms import MAX_REPEATS, Terms
 
 CONNECTION_KEYS = frozenset(
     {"command", "args", "env", "cwd", "url", "headers", "transport", "type", "protocol"}
@@ -119,6 +119,7 @@ class ServerEntry(Settings):
     usd_per_unit: Amount = ZERO
     arguments: dict[str, JsonMap] = {}
     balance: Balance | None = None
+    max_repeats: Annotated[int, Field(ge=0)] = MAX_REPEATS
 
     sampling: Unused = None
     elicitation: Unused = None

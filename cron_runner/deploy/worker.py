@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cron_runner.config.home import Home
 from cron_runner.config.problems import ConfigError
+from cron_runner.ending import CONFIG_EXIT_CODE
 from cron_runner.events import Listener
-from cron_runner.run.ending import CONFIG_EXIT_CODE
 from cron_runner.run.notices import Notices
 from cron_runner.run.order import Order
 from cron_runner.run.runner import end_killed_runs, run_job

@@ -19,10 +19,19 @@ class StepFailed(Exception):
 
 class Steps:
     def __init__(
-        self, steps: Sequence[Step], already_sent: Collection[str], has_prompt: bool
+        self,
+        steps: Sequence[Step],
+        already_sent: Collection[str],
+        also_sent: Sequence[str],
+        has_prompt: bool,
     ) -> None:
+        """`already_sent` has ids. `also_sent` names the tools of calls whose id is not known."""
         numbered = enumerate(_requests(steps), start=1)
-        self._waiting = (pair for pair in numbered if pair[1].id not in already_sent)
+        waiting = [pair for pair in numbered if pair[1].id not in already_sent]
+        for name in also_sent:
+            sent = next((pair for pair in waiting if pair[1].name == name), None)
+            waiting = [pair for pair in waiting if pair is not sent]
+        self._waiting = iter(waiting)
         self._current: tuple[int, Request] | None = None
         self._footer = [_NO_MODEL] if has_prompt else []
         self._lines: list[str] = []

@@ -6,20 +6,18 @@ from datetime import datetime
 
 from cron_runner.config.model import Model
 from cron_runner.config.plan import Plan
+from cron_runner.ending import Ending, Stop
 from cron_runner.models.conversation import Conversation, too_many_tools
 from cron_runner.models.endpoint import Endpoint
 from cron_runner.models.steps import StepFailed, Steps
 from cron_runner.run import prompts
-from cron_runner.run.balances import watching_balances
 from cron_runner.run.context import Run
 from cron_runner.run.door import Door
-from cron_runner.run.ending import Ending, Stop
 from cron_runner.run.loop import converse
 from cron_runner.run.metered import MeteredModel
 from cron_runner.run.roster import Roster, connected
 from cron_runner.run.toolbox import Tool, gather_tools
 from cron_runner.servers.processes import Launched
-from cron_runner.spend.gate import Gate
 from cron_runner.spend.spelling import closest
 
 
@@ -30,15 +28,29 @@ async def run_agent(run: Run, launched: Launched, findings: str) -> Ending:
         roster.require_enough()
         tools = gather_tools(plan, roster.connections)
         require_usable(plan, tools)
-        gate = Gate(run.record.ledger, run.books, run.folder.past.unknown)
-        door = Door(run, gate, tools)
-        async with watching_balances(run, gate, door, roster.connections):
-            if not plan.model:
-                return await _run_steps(run, door)
-            conversation = _open_conversation(run, plan.model, roster, tools, findings)
-            async with aclosing(Endpoint(plan.model, secrets)) as endpoint:
-                model = MeteredModel(plan.model, conversation, endpoint, gate, run.books)
-                return await converse(model, door, run.folder, plan.job.entry.max_turns)
+        door = Door(run, tools, roster.connections)
+        await door.balances.before_run()
+        try:
+            ending = await _drive(run, door, roster, tools, findings)
+            await door.balances.after_run()
+        except Stop:
+            await door.balances.after_run()
+            raise
+        finally:
+            door.balances.report()
+        return ending
+
+
+async def _drive(
+    run: Run, door: Door, roster: Roster, tools: Mapping[str, Tool], findings: str
+) -> Ending:
+    plan = run.plan
+    if not plan.model:
+        return await _run_steps(run, door)
+    conversation = _open_conversation(run, plan.model, roster, tools, findings)
+    async with aclosing(Endpoint(plan.model, run.record.state.secrets)) as endpoint:
+        model = MeteredModel(plan.model, conversation, endpoint, run.meter)
+        return await converse(model, door, run.folder, plan.job.entry.max_turns)
 
 
 def require_usable(plan: Plan, tools: Mapping[str, Tool]) -> None:
@@ -54,7 +66,8 @@ def require_usable(plan: Plan, tools: Mapping[str, Tool]) -> None:
 
 async def _run_steps(run: Run, door: Door) -> Ending:
     entry = run.plan.job.entry
-    steps = Steps(entry.steps, run.folder.past.sent, has_prompt=bool(entry.prompt))
+    past = run.folder.past
+    steps = Steps(entry.steps, past.steps_sent, past.unidentified, has_prompt=bool(entry.prompt))
     try:
         return await converse(steps, door, run.folder, max_turns=len(entry.steps) + 1)
     except StepFailed as failure:
@@ -74,7 +87,9 @@ def _open_conversation(
     if past.system:
         prompt = prompts.continuation(terms)
     else:
-        prompt = prompts.task(plan.job, findings, run.record.state.store, list(past.sent.values()))
+        prompt = prompts.task(plan.job, findings, run.record.state.store, past.sent_in_words)
+    if lost := past.lost_calls:
+        prompt += prompts.lost_results([call.name for call in lost])
     conversation.add_prompt(prompt)
     run.folder.note("prompt", system=system, text=prompt)
     return conversation

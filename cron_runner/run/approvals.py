@@ -3,15 +3,15 @@
 import anyio
 
 from cron_runner.events import Log
+from cron_runner.gateway.meter import Meter
 from cron_runner.run.order import Person
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.calls import Call, Charge, Reason, Refusal
-from cron_runner.spend.gate import Gate
 
 
 class Approvals:
-    def __init__(self, gate: Gate, person: Person | None, log: Log) -> None:
-        self._gate = gate
+    def __init__(self, meter: Meter, person: Person | None, log: Log) -> None:
+        self._meter = meter
         self._person = person
         self._log = log
         self._trusted: set[tuple[str, str]] = set()
@@ -19,12 +19,12 @@ class Approvals:
 
     async def admit(self, call: Call) -> Charge | Refusal:
         if not self._person:
-            return self._gate.admit(call)
+            return self._meter.admit(call)
         tool = call.rule.server, call.rule.tool
         async with self._one_at_a_time:
             waived: set[Reason] = {"untrusted"} if tool in self._trusted else set()
             while True:  # twice at most: the spend can grow while a question of trust is open
-                verdict = self._gate.admit(call, waived)
+                verdict = self._meter.admit(call, waived)
                 if isinstance(verdict, Charge) or verdict.reason not in (
                     "spend_limit",
                     "untrusted",

@@ -6,7 +6,7 @@ from pathlib import Path
 import anyio
 
 from cron_runner.config.home import Home
-from cron_runner.run.ending import Stop
+from cron_runner.ending import Stop
 from cron_runner.servers.output import Output
 from cron_runner.servers.processes import Process, Processes, exit_of
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from cron_runner.config.jobs import Job
 from cron_runner.config.problems import ConfigError, Place
-from cron_runner.run.ending import Ending
+from cron_runner.ending import Ending
 from cron_runner.run.marker import Facts, Marker
 from cron_runner.run.order import Order
 from cron_runner.run.state import State
@@ -32,13 +32,14 @@ class Claim:
 def make_claim(state: State, job: Job, order: Order) -> Claim:
     claim = Claim()
     try:
-        with state.store.transaction():
+        with state.replay.transaction():
             now = datetime.now(UTC)
             claim = _decide(state.store, job, order, now)
             if not claim.ending:
+                continues = order.previous.run_id if order.previous else None
                 if order.previous:
                     require_latest(state.store, order.previous)
-                runs.begin(state.store, claim.run_id, job.name, order.previous, now)
+                runs.begin(state.store, claim.run_id, job.name, continues, now)
             if claim.is_news:  # marked before the commit, so no slot is claimed without a trace
                 facts = Facts(claim.run_id, str(job.path), order.trigger, f"{now:%F}", os.getpid())
                 claim = replace(claim, marker=Marker.create(state.live, facts))
@@ -70,7 +71,7 @@ def _decide(store: Store, job: Job, order: Order, now: datetime) -> Claim:
         claim = replace(claim, ending=Ending("skipped", f"paused: {paused}"))
     elif not store.try_lock(job.name):
         # The slot stays unclaimed: a later wake-up runs it, or reports it as missed.
-        is_news = is_stale or not found.slot or store.is_first(f"busy {job.name} {found.slot}")
+        is_news = is_stale or not found.slot or store.mark(f"busy {job.name} {found.slot}")
         ending = Ending("skipped", "the job is already running", is_busy=True)
         return replace(claim, due=Due(found.slot), ending=ending, is_news=is_news)
     if found:
@@ -82,4 +83,4 @@ def _is_newly_stale(store: Store, job: Job, timer_key: str | None) -> bool:
     """Whether the waking timer was made for another schedule. True once for each edit."""
     if timer_key in (None, job.timer_key) or not job.entry.enabled or job.is_unreadable:
         return False
-    return store.is_first(f"stale {job.name} {job.edited_at}")
+    return store.mark(f"stale {job.name} {job.edited_at}")

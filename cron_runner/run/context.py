@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cron_runner.config.plan import Plan
-from cron_runner.run.books import Books
+from cron_runner.gateway.meter import Meter
 from cron_runner.run.folder import RunFolder
 from cron_runner.run.order import Order
 from cron_runner.run.record import Record
@@ -15,4 +15,4 @@ class Run:
     order: Order
     plan: Plan
     folder: RunFolder
-    books: Books
+    meter: Meter

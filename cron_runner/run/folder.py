@@ -10,21 +10,20 @@ from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import Plan
 from cron_runner.models.turns import Reply, Result
 from cron_runner.redaction import Secrets
-from cron_runner.run.transcript import FORMAT_VERSION, NAME, Past, read_entries
+from cron_runner.run.transcript import FORMAT_VERSION, NAME, Past
 from cron_runner.spend.calls import Charge
 
 
 class RunFolder:
-    def __init__(self, path: Path, secrets: Secrets, previous: Path | None) -> None:
-        """The transcript starts as a copy of that in `previous`, the run that is continued."""
-        entries = read_entries(previous) if previous else []
+    def __init__(self, path: Path, secrets: Secrets, past: Past) -> None:
+        """The transcript starts as a copy of that of the run that is continued."""
         self.path = path
         self.secrets = secrets
-        self.past = Past(entries)
+        self.past = past
         self._file_numbers = count(1)
         path.mkdir()
         self._transcript = (path / NAME).open("ab", buffering=0)
-        for entry in entries:
+        for entry in past.entries:
             self._append(entry)
 
     def close(self) -> None:
@@ -50,7 +49,7 @@ class RunFolder:
 
     def note_sent(self, position: int, charge: Charge) -> None:
         """Written before the call leaves, so that a continued run knows that it may have run."""
-        fingerprint = charge.call.fingerprint if charge.cost else None
+        fingerprint = charge.call.fingerprint
         sent = {"position": position, "call_id": charge.call.id, "fingerprint": fingerprint}
         self._append({"kind": "sent", **sent})
 

@@ -9,22 +9,27 @@ from decimal import Decimal
 from typing import Any
 
 from cron_runner.config.jobs import Job
+from cron_runner.config.known_terms import KnownTerms
 from cron_runner.config.plan import Plan, make_plan
 from cron_runner.config.problems import ConfigError
+from cron_runner.ending import Ending, Stop
 from cron_runner.events import LogError, open_log, timestamp
-from cron_runner.run.books import Books
+from cron_runner.gateway.alerts import Alerts
+from cron_runner.gateway.meter import Meter
 from cron_runner.run.claim import Claim
 from cron_runner.run.context import Run
-from cron_runner.run.ending import Ending, Stop
 from cron_runner.run.expiry import expire_folders
 from cron_runner.run.folder import RunFolder
 from cron_runner.run.notices import Notices
 from cron_runner.run.order import Order
 from cron_runner.run.record import Record
+from cron_runner.run.renames import find_orphans
 from cron_runner.run.signals import StopSignals
 from cron_runner.run.state import State
+from cron_runner.run.transcript import Past
 from cron_runner.run.work import work
 from cron_runner.schedule.slots import MOST_MISSED
+from cron_runner.spend.gate import Gate
 from cron_runner.spend.ledger import open_ledger
 from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreError
@@ -41,10 +46,12 @@ def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notic
             ending = _perform(record, order, claim, signals)
         except Exception as error:
             ending = _ending_for(error)
+        if record.meter and record.meter.alerts.passed and ending.status in ("ok", "refused"):
+            error_text = "\n".join(record.meter.alerts.passed.values())
+            ending = replace(ending, status="failed", error=error_text)
         if ending.status == "ok" and record.refusals:
             ending = replace(ending, status="refused")
         ending = record.close(ending, round((time.monotonic() - started) * 1000))
-    state.flush()
     expire_folders(state, job, datetime.now(UTC))
     return ending
 
@@ -71,23 +78,32 @@ def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -
         _announce(record, order, claim, None, {})
         return claim.ending
     plan = make_plan(state.home, record.job, order.overrides)
-    chain = previous.chain if previous else record.run_id
-    charges = Charges(state.store, plan.budgeted_terms, chain)
+    plan = replace(plan, budgets=state.in_budget_zone(plan.budgets))
+    known = KnownTerms(state.home, plan)
+    charges = Charges(state.store, known.usd_rate, previous.chain if previous else record.run_id)
     carried = charges.by_server() if previous else {}
     record.ledger = open_ledger(plan.terms.values(), carried)
+    record.terms = plan.terms
     _announce(record, order, claim, plan, carried)
-    state.flush()  # or a power cut could give the slot back
+    record.log.flush()  # or a power cut could give the slot back
     record.notices.ping(record.job, record.log, "start")
-    earlier = state.runs / previous.run_id if previous else None
+    past, alerts = order.past or Past(), Alerts(charges, record.alert)
+    gate = Gate(plan.terms, record.ledger, past.not_to_repeat)
+    record.meter = Meter(
+        record.job.name, gate, plan.budgets, charges, state.replay, record.log, alerts
+    )
+    record.refusals = record.meter.refusals
     with (
-        closing(RunFolder(state.runs / record.run_id, state.secrets, earlier)) as folder,
-        closing(Books(record, plan, charges)) as books,
+        closing(RunFolder(state.runs / record.run_id, state.secrets, past)) as folder,
+        closing(alerts),
     ):
         folder.note_start(plan, order.overrides)
         for name, error in plan.selection.skipped.items():
             record.log.warning("server_skipped", server=name, error=str(error))
         plan.require_sound()
-        return work(Run(record, order, plan, folder, books), signals)
+        for orphan in find_orphans(plan.budgets, known, charges, datetime.now(UTC)):
+            record.log.warning("spend_orphaned", **orphan.figures, message=orphan.message)
+        return work(Run(record, order, plan, folder, record.meter), signals)
 
 
 def _announce(
@@ -101,6 +117,8 @@ def _announce(
             for server, account in record.ledger.items()
         },
     }
+    if plan and plan.budgets:
+        fields["timezone"] = str(plan.budgets[0].zone)
     if claim.due.slot:
         fields["slot"] = timestamp(claim.due.slot)
     if order.previous:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from cron_runner.ending import Ending
 from cron_runner.models.turns import Reply, Result
 from cron_runner.run.door import Door
-from cron_runner.run.ending import Ending
 from cron_runner.run.folder import RunFolder
 
 MOST_REFUSED_TURNS = 3

@@ -7,14 +7,13 @@ from decimal import Decimal
 import anyio
 
 from cron_runner.config.model import Model
+from cron_runner.ending import Stop
+from cron_runner.gateway.meter import Meter
 from cron_runner.models.conversation import Conversation
 from cron_runner.models.endpoint import Endpoint, ModelError
 from cron_runner.models.turns import Reply, Result
-from cron_runner.run.books import Books
-from cron_runner.run.ending import Stop
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.calls import Charge
-from cron_runner.spend.gate import Gate
 from cron_runner.spend.prices import Price
 from cron_runner.spend.terms import MODEL, Rule
 from cron_runner.spend.tokens import FREE_OF_CHARGE
@@ -25,14 +24,13 @@ LONGEST_WAIT_SECONDS = 60
 
 class MeteredModel:
     def __init__(
-        self, model: Model, conversation: Conversation, endpoint: Endpoint, gate: Gate, books: Books
+        self, model: Model, conversation: Conversation, endpoint: Endpoint, meter: Meter
     ) -> None:
         self._model = model
         self._tariff = model.tariff or FREE_OF_CHARGE
         self._conversation = conversation
         self._endpoint = endpoint
-        self._gate = gate
-        self._books = books
+        self._meter = meter
 
     async def respond(self, results: Sequence[Result]) -> Reply:
         self._conversation.add_results(results)
@@ -50,7 +48,7 @@ class MeteredModel:
     async def _request(self) -> Reply:
         await anyio.lowlevel.checkpoint_if_cancelled()
         hold, body = self._hold()
-        with self._books.in_flight(hold) as finish:
+        async with self._meter.sending(hold) as finish:
             try:
                 reply = await self._endpoint.post(body)
             except ModelError as error:
@@ -69,16 +67,16 @@ class MeteredModel:
         body = self._conversation.body(wanted)
         tokens = self._conversation.most_input_tokens(len(body))
         rates = self._tariff.rates(tokens)
-        cap = rates.cap_within(self._gate.ledger[MODEL].left, tokens, wanted)
+        cap = rates.cap_within(self._meter.gate.ledger[MODEL].left, tokens, wanted)
         while True:  # the cap falls each time, to what another budget has left
             price = Price(high=rates.worst_case(tokens, cap), reported_final=True)
             rule = Rule(MODEL, self._model.name, price)
-            verdict = self._gate.admit(self._books.new_call(rule, {}))
+            verdict = self._meter.admit(self._meter.new_call(rule, {}))
             if isinstance(verdict, Charge):
                 return verdict, body if cap == wanted else self._conversation.body(cap)
             smaller = rates.cap_within(verdict.budget.left, tokens, cap) if verdict.budget else cap
             if smaller == cap:
-                self._books.refuse(verdict)
+                self._meter.refuse(verdict)
                 raise Stop("refused", verdict.message)
             cap = smaller
 
@@ -92,4 +90,4 @@ class MeteredModel:
     def _settle(self, hold: Charge, cost: Decimal | None) -> None:
         """With no word of the cost, the hold stands."""
         if cost is not None and (cost or hold.cost):
-            self._gate.settle(hold, cost)
+            self._meter.settle(hold, cost)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, Self
 
 from cron_runner.config.jobs import Job, Notify
-from cron_runner.run.ending import Ending
+from cron_runner.ending import Ending
 from cron_runner.run.repeats import QUIET_SECONDS, Repeats
 from cron_runner.run.state import State
 

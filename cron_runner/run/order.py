@@ -9,6 +9,7 @@ from cron_runner.store.runs import RunState
 
 if TYPE_CHECKING:
     from cron_runner.events import Listener
+    from cron_runner.run.transcript import Past
 
 Trigger = Literal["manual", "timer", "serve"]
 Approval = Literal["once", "run", "no"]
@@ -25,6 +26,8 @@ class Order:
     overrides: Overrides = field(default_factory=Overrides)
     previous: RunState | None = None
     """The run to continue."""
+    past: "Past | None" = None
+    """What that run, and those before it, did."""
     person: Person | None = None
     queued: timedelta = timedelta()
     timer_key: str | None = None

@@ -1,5 +1,6 @@
 """What a model is told."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -68,3 +69,9 @@ def continuation(terms: str) -> str:
         "The operator has continued this run. Finish what is left. Calls that were refused may now "
         f"be tried again; do not repeat those that ran, or may have run.\n\n{terms}"
     )
+
+
+def lost_results(names: Sequence[str]) -> str:
+    calls = [f"- {name}, {count} times" for name, count in Counter(names).items()]
+    head = "These calls also ran and are paid for, but their results were lost. Do not repeat them:"
+    return "\n".join([f"\n\n{head}", *calls])

@@ -1,17 +1,21 @@
 """A run's news and its ending, in the log, the store and the notices."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cron_runner.config.jobs import Job
+from cron_runner.ending import Ending
 from cron_runner.events import Log, LogError
-from cron_runner.run.ending import Ending
+from cron_runner.gateway.meter import Meter
 from cron_runner.run.marker import Marker
 from cron_runner.run.notices import Notices
 from cron_runner.run.state import State
-from cron_runner.spend.amounts import against, plain
+from cron_runner.spend.amounts import against
 from cron_runner.spend.ledger import Ledger
-from cron_runner.store import pauses, runs
+from cron_runner.spend.terms import Terms
+from cron_runner.store import pauses
 from cron_runner.store.engine import StoreError
 
 
@@ -26,53 +30,53 @@ class Record:
     ledger: Ledger = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)
     """Their messages."""
+    terms: Mapping[str, Terms] = field(default_factory=dict)
+    meter: Meter | None = None
 
     def alert(self, event: str, message: str, *, is_shared: bool = False, **fields: Any) -> None:
         """News that the operator must hear, whatever `notify.when` says."""
-        self.log.warning(event, **fields, message=message)
         self.notices.alert(self.job, self.log, event, message, is_shared=is_shared)
+        write = self.log.error if event == "limit_passed" else self.log.warning
+        write(event, **fields, message=message)
 
-    def close(self, ending: Ending, duration_ms: int, *, is_logged: bool = False) -> Ending:
-        """The marker stays until both the store and the log have the ending."""
-        is_complete = True
-        try:
-            self._store(ending)
-        except (StoreError, LogError):
-            is_complete = False
-        self.state.store.close()  # which frees the job's lock
-        try:
-            if not is_logged:
+    def close(self, ending: Ending, duration_ms: int) -> Ending:
+        """Log the ending, and free the job's lock. The marker stays if the log fails."""
+        is_logged = True
+        with self.log.listener_deferred():
+            with suppress(StoreError, LogError):
+                self._count_failure(ending)
+            try:
                 self._log(ending, duration_ms)
-        except LogError as error:
-            is_complete = False
-            ending = replace(ending, status="failed", error=str(error))
+                self.log.flush()
+            except LogError as error:
+                is_logged = False
+                ending = replace(ending, status="failed", error=str(error))
+            if self.marker:
+                with suppress(StoreError):  # the next run brings the store up to the log
+                    self.state.replay.follow()
+            self.state.store.close()
         if self.marker:
-            self.marker.release(has_ending=is_complete)
-        if not is_logged:
-            self.notices.report(self.job, self.log, ending, self._details())
+            self.marker.release(has_ending=is_logged)
+        self.notices.report(self.job, self.log, ending, self._details())
         return ending
 
-    def _store(self, ending: Ending) -> None:
+    def _count_failure(self, ending: Ending) -> None:
         store, job = self.state.store, self.job
-        if not self.marker:
+        if ending.status == "ok":
+            pauses.forget_failures(store, job.name)
+        has_paid = any(account.spent for account in self.ledger.values())
+        is_scheduled = self.marker and self.marker.facts.trigger != "manual"
+        if not (has_paid and is_scheduled and ending.exit_code == 1):
             return
-        paid = [account for account in self.ledger.values() if account.spent]
-        spend = ", ".join(f"{plain(account.spent)} {account.unit}" for account in paid)
-        answer = ending.answer if ending.status == "ok" and not ending.is_silent else None
-        counts = paid and ending.exit_code == 1 and self.marker.facts.trigger != "manual"
-        with store.transaction():
-            is_first = runs.finish(store, self.run_id, ending.status, spend, answer or None)
-            if ending.status == "ok":
-                pauses.forget_failures(store, job.name)
-            if not (is_first and counts) or pauses.why_paused(store, job.name):
+        with self.state.replay.transaction():
+            if pauses.why_paused(store, job.name) or not store.mark(f"failed {self.run_id}"):
                 return
             failures = pauses.count_failure(store, job.name)
-            if not 0 < job.entry.pause_after <= failures:
-                return
-            reason = f"{failures} scheduled runs in a row spent and then failed"
-            pauses.pause(store, job.name, reason)
-        remedy = f"`cron-runner unpause {job.name}` starts it again"
-        self.alert("job_paused", f"The job is paused: {reason}. {remedy}.", failures=failures)
+            if 0 < job.entry.pause_after <= failures:
+                reason = f"{failures} scheduled runs in a row spent and then failed"
+                remedy = f"`cron-runner unpause {job.name}` starts it again"
+                message = f"The job is paused: {reason}. {remedy}."
+                self.alert("job_paused", message, failures=failures, reason=reason)
 
     def _log(self, ending: Ending, duration_ms: int) -> None:
         write = {"ok": self.log.info, "skipped": self.log.info, "refused": self.log.warning}

@@ -1,4 +1,4 @@
-"""Writes the ending of a run that was killed before it could."""
+"""Mends what a crash leaves: a run with no ending, or a damaged store."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,12 +6,13 @@ from pathlib import Path
 from cron_runner.audit.history import events_of
 from cron_runner.audit.receipt import Receipt
 from cron_runner.config.jobs import load_job
+from cron_runner.ending import Ending
 from cron_runner.events import Listener, LogError, open_log
-from cron_runner.run.ending import Ending
 from cron_runner.run.marker import Marker
 from cron_runner.run.notices import Notices
 from cron_runner.run.record import Record
 from cron_runner.run.state import State
+from cron_runner.store.engine import StoreDamaged
 
 
 def write_ending(state: State, marker: Marker, listener: Listener, notices: Notices) -> None:
@@ -21,9 +22,9 @@ def write_ending(state: State, marker: Marker, listener: Listener, notices: Noti
     receipt = Receipt(events)
     last_seq = max((event["seq"] for event in events), default=0)
     log = open_log(state.logs, job.name, facts.run_id, variables.secrets, listener, last_seq)
-    if receipt.status:  # only the store missed it
-        ending = Ending(receipt.status)  # type: ignore[arg-type]
-    elif marker.timed_out:
+    if receipt.status:  # it was killed after its ending
+        return marker.release(has_ending=True)
+    if marker.timed_out:
         ending = Ending("timed_out", "the run was stuck past its timeout, and was killed")
     else:
         ending = Ending("interrupted", "the run was killed before it could end")
@@ -32,4 +33,16 @@ def write_ending(state: State, marker: Marker, listener: Listener, notices: Noti
     with suppress(LogError):  # the marker stays for the next run
         if not events:
             log.info("run_started", trigger=facts.trigger, model=None, limits={})
-        record.close(ending, receipt.duration_ms, is_logged=bool(receipt.status))
+        record.close(ending, receipt.duration_ms)
+
+
+def rebuild_store(state: State) -> str | None:
+    """Replay the whole log into the store. Return where a damaged store was set aside."""
+    try:
+        state.store.verify()
+        state.replay.rebuild()
+    except StoreDamaged:
+        aside = state.store.set_aside()
+        state.replay.rebuild()
+        return aside
+    return None

@@ -4,12 +4,12 @@ import os
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 import anyio
 import msgspec
 
+from cron_runner.config.known_terms import KnownTerms
 from cron_runner.config.plan import Plan
 from cron_runner.models import chat
 from cron_runner.models.conversation import definition
@@ -18,12 +18,12 @@ from cron_runner.run.roster import Roster, connected
 from cron_runner.run.state import State
 from cron_runner.run.toolbox import Tool, gather_tools
 from cron_runner.servers.processes import Processes
+from cron_runner.spend.arguments import prepare
 from cron_runner.spend.budgets import Standing
-from cron_runner.spend.calls import Call, Charge, Refusal
+from cron_runner.spend.calls import Call, Refusal
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.ledger import open_ledger
-from cron_runner.spend.prices import Quote, look_up
-from cron_runner.spend.terms import with_forced
+from cron_runner.spend.prices import look_up
 from cron_runner.store.charges import Charges
 
 
@@ -33,30 +33,22 @@ class Rehearsal:
     warnings: list[str]
 
 
-class _BlankBooks:
-    def __init__(self, plan: Plan, standings: list[Standing]) -> None:
-        self._plan = plan
-        self._standings = standings
-
-    def charge(self, call: Call, quote: Quote) -> datetime | Standing:
-        terms = self._plan.terms[call.rule.server]
-        crossed = (each.crossed_by(quote.cost, terms) for each in self._standings)
-        return next(filter(None, crossed), datetime.now(UTC))
-
-    def settle(self, charge: Charge, difference: Decimal, reported: Decimal) -> None:
-        raise AssertionError("nothing is sent, so nothing settles")
-
-
 def rehearse(state: State, plan: Plan) -> Rehearsal:
     plan.require_sound()
-    charges, now = Charges(state.store, plan.budgeted_terms), datetime.now(UTC)
-    books = _BlankBooks(plan, [charges.standing(budget, now) for budget in plan.budgets])
+    state.replay.catch_up()
+    charges, now = Charges(state.store, KnownTerms(state.home, plan).usd_rate), datetime.now(UTC)
+    budgets = [charges.standing(budget, now) for budget in state.in_budget_zone(plan.budgets)]
     with closing(Processes(os.urandom(8).hex())) as processes:
         roster, tools = anyio.run(_list_tools, state, plan, processes)
     roster.require_enough()
     require_usable(plan, tools)
     warnings = [state.secrets.scrub(each) for each in _warnings(plan, roster)]
-    return Rehearsal([_describe(plan, tool, books) for tool in tools.values()], warnings)
+    warnings += [
+        f"{tool.rule.server}/{tool.rule.tool} is refused: {tool.rule.fault}"
+        for tool in tools.values()
+        if tool.rule.fault
+    ]
+    return Rehearsal([_describe(plan, tool, budgets) for tool in tools.values()], warnings)
 
 
 async def _list_tools(
@@ -67,13 +59,15 @@ async def _list_tools(
         return roster, gather_tools(plan, roster.connections)
 
 
-def _describe(plan: Plan, tool: Tool, books: _BlankBooks) -> dict[str, Any]:
+def _describe(plan: Plan, tool: Tool, budgets: list[Standing]) -> dict[str, Any]:
     rule, times = tool.rule, tool.rule.price.times
-    arguments = with_forced({}, rule.forced)
+    arguments = prepare({}, rule.forced, rule.schema)
     depends = times and look_up(arguments, times.argument) is None
-    verdict = Gate(open_ledger(plan.terms.values(), {}), books).admit(Call("", rule, arguments))
+    verdict = Gate(plan.terms, open_ledger(plan.terms.values(), {})).check(
+        Call("", rule, arguments), budgets
+    )
     gate = f"refused: {verdict.reason}" if isinstance(verdict, Refusal) else "allowed"
-    if times and depends and isinstance(verdict, Refusal) and rule.trusted and not rule.stray_key:
+    if times and depends and isinstance(verdict, Refusal) and rule.trusted and not rule.fault:
         gate += f" without {times.argument}"
     wire = definition(plan.model, tool.spec) if plan.model else chat.tool(tool.spec)
     return {

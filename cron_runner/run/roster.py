@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import anyio
 
 from cron_runner.config.catalog import Selection
+from cron_runner.ending import Stop
 from cron_runner.redaction import Secrets
-from cron_runner.run.ending import Stop
 from cron_runner.servers.connection import Connection
 from cron_runner.servers.processes import Launched, ServerError
 

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from cron_runner.config.jobs import Job
+from cron_runner.ending import Ending
 from cron_runner.run.claim import make_claim
-from cron_runner.run.ending import Ending
 from cron_runner.run.marker import abandoned
 from cron_runner.run.notices import Notices
 from cron_runner.run.order import Order

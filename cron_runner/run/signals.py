@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import anyio
 
-from cron_runner.run.ending import Stop
+from cron_runner.ending import Stop
 
 _SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
 

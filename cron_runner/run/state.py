@@ -2,14 +2,23 @@
 
 import os
 import pwd
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import tzinfo
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cron_runner.config.home import Home
 from cron_runner.config.problems import ConfigError, Place
+from cron_runner.ending import Ending
+from cron_runner.spend.budgets import Budget
+from cron_runner.store import zone
 from cron_runner.store.database import Store
+from cron_runner.store.replay import Replay
+
+if TYPE_CHECKING:
+    from cron_runner.events import Log
 
 
 class State:
@@ -21,12 +30,32 @@ class State:
         self.runs = home.state_dir / "runs"
         self.live = home.state_dir / "live"
         self.notices = home.state_dir / "notices"
+        self.replay = Replay(self.store, self.logs, self._answer_of)
 
-    def flush(self) -> None:
-        """What is written survives a kill at once. After this it survives a power cut too."""
-        for path in *self.store.unflushed_files, self.logs / f"{datetime.now(UTC):%F}.jsonl":
-            with suppress(OSError), path.open("rb") as file:
-                os.fsync(file.fileno())
+    def budget_zone(self) -> tzinfo:
+        """With no `timezone`, budget periods keep the zone in which they were first counted."""
+        return self.home.entry.timezone or zone.remembered(self.store) or self.home.zone
+
+    def in_budget_zone(self, budgets: Iterable[Budget]) -> list[Budget]:
+        budget_zone = self.budget_zone()
+        return [replace(budget, zone=budget_zone) for budget in budgets]
+
+    @contextmanager
+    def editing(self, job: str | None) -> Iterator["Log"]:
+        """Open a log for an operator's command. What it logs takes effect when the block ends."""
+        from cron_runner.events import open_log
+
+        log = open_log(self.logs, job or "", os.urandom(8).hex(), self.secrets, lambda *_: None)
+        with self.replay.transaction():
+            yield log
+            log.flush()
+
+    def _answer_of(self, run_id: str) -> str | None:
+        try:
+            answer = (self.runs / run_id / "answer.txt").read_text("utf-8").removesuffix("\n")
+        except (OSError, ValueError):
+            return None
+        return None if Ending("ok", answer=answer).is_silent else answer or None
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from cron_runner.config.plan import Plan
 from cron_runner.models.turns import ToolSpec
 from cron_runner.servers.connection import Connection
+from cron_runner.spend.schema import Schema
 from cron_runner.spend.terms import Rule
 
 _LONGEST_NAME = 64
@@ -25,22 +26,24 @@ def gather_tools(plan: Plan, connections: Mapping[str, Connection]) -> dict[str,
     """By the name that a request uses: an alias from a model, or SERVER/TOOL from a step."""
     listed = [(name, tool) for name, each in connections.items() for tool in each.offered]
     aliases = _aliases([(server, tool.name) for server, tool in listed])
-    strays = {name: _guarded_strays(plan, name, each) for name, each in connections.items()}
+    strays = {name: plan.terms[name].unmatched(each.tools) for name, each in connections.items()}
     tools = {}
     for (server, tool), alias in zip(listed, aliases, strict=True):
         read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-        rule = plan.terms[server].rule(tool.name, read_only=read_only, strays=strays[server])
+        terms = plan.terms[server]
+        is_limited = bool(terms.limit) or any(budget.covers(terms) for budget in plan.budgets)
+        rule = terms.rule(
+            tool.name,
+            Schema(tool.input_schema),
+            read_only=read_only,
+            is_limited=is_limited,
+            strays=strays[server],
+        )
         spec = ToolSpec(alias, tool.description or "", tool.input_schema)
         tools[alias if plan.model else f"{server}/{tool.name}"] = Tool(
             spec, rule, connections[server]
         )
     return tools
-
-
-def _guarded_strays(plan: Plan, server: str, connection: Connection) -> list[str]:
-    terms = plan.terms[server]
-    is_limited = terms.limit or any(budget.covers(terms) for budget in plan.budgets)
-    return list(terms.unmatched(connection.tools)) if is_limited else []
 
 
 def _aliases(tools: list[tuple[str, str]]) -> list[str]:

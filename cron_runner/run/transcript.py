@@ -1,7 +1,11 @@
-"""Reads a stopped run's transcript, to carry its conversation on."""
+"""Reads what a stopped run did, to carry it on.
 
-from collections.abc import Sequence
-from contextlib import suppress
+The transcript has the conversation, and the log has the calls. The log is flushed before each call
+and the transcript is not, so where they differ the log is right.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +14,7 @@ import msgspec
 
 from cron_runner.config.problems import ConfigError, Place
 from cron_runner.models.turns import Reply, Result
+from cron_runner.spend.calls import FINGERPRINT_LENGTH
 
 if TYPE_CHECKING:
     from cron_runner.models.conversation import Conversation
@@ -24,17 +29,31 @@ _NO_ANSWER = "The call may or may not have run: the run stopped first. Do not re
 
 
 def read_entries(folder: Path) -> list[Entry]:
+    """Read a transcript as far as it is whole. A kill or a power cut can tear or empty it."""
     path = folder / NAME
-    if not path.exists():
-        message = "is missing, so the run cannot be continued: it expired, or is on another host"
-        raise ConfigError.at(Place(path), message)
-    entries = []
-    for line in path.read_bytes().splitlines():
-        with suppress(msgspec.DecodeError):  # a kill can tear the last line
-            entries.append(msgspec.json.decode(line))
-    if any(entry["v"] != FORMAT_VERSION for entry in entries):
-        raise ConfigError.at(Place(path), "was written by a newer release; upgrade cron-runner")
+    entries, past = [], Past()
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            entry = msgspec.json.decode(line)
+            if entry["v"] > FORMAT_VERSION:
+                message = "was written by a newer release; upgrade cron-runner"
+                raise ConfigError.at(Place(path), message)
+            past.read(entry)
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError):
+            break
+        entries.append(entry)
     return entries
+
+
+@dataclass(frozen=True)
+class LoggedCall:
+    """A tool call that, by the log, ran or may have run."""
+
+    name: str
+    """SERVER/TOOL."""
+    fingerprint: str | None
+    """None in the logs of release 0.1."""
+    step: str | None
 
 
 @dataclass
@@ -45,39 +64,56 @@ class _Turn:
 
 
 class Past:
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry] = (), logged: Sequence[LoggedCall] = ()) -> None:
+        self.entries = entries
         self.start: Entry = {}
         """The latest run's job, API and flags."""
         self.system: str | None = None
         """None until a model has been prompted."""
+        self._logged = logged
         self._history: list[str | _Turn] = []
         self._turns: list[_Turn] = []
         for entry in entries:
-            self._read(entry)
+            self.read(entry)
 
     @property
     def has_begun(self) -> bool:
-        return bool(self._history or self._turns)
+        return bool(self._history or self.steps_sent)
 
     @property
-    def unknown(self) -> set[str]:
-        """The fingerprints of the paid calls whose outcome nobody knows."""
-        return {
-            fingerprint
-            for turn in self._turns
-            for position, fingerprint in turn.fingerprints.items()
-            if fingerprint and turn.results[position].outcome == "unknown"
-        }
+    def not_to_repeat(self) -> set[str]:
+        """The fingerprints of the calls that may have run, and whose result the model never saw."""
+        lost = {call.fingerprint for call in self.lost_calls if call.fingerprint}
+        return lost | set(self._fingerprints("unknown"))
 
     @property
-    def sent(self) -> dict[str, str]:
-        """The requests that ran or may have run, by id, each in words."""
-        return {
-            result.request_id: f"{request['name']} {request['arguments']}: {result.text}"
-            for turn in self._turns
-            for request, result in zip(turn.reply["requests"], turn.results, strict=True)
-            if result.outcome in ("ok", "unknown")
-        }
+    def lost_calls(self) -> list[LoggedCall]:
+        """The calls that the log has, and the transcript does not."""
+        written = Counter(self._fingerprints("ok", "unknown"))
+        lost = []
+        for call in self._logged:
+            if call.fingerprint and written[call.fingerprint] > 0:
+                written[call.fingerprint] -= 1
+            elif call.fingerprint:
+                lost.append(call)
+        return lost
+
+    @property
+    def unidentified(self) -> list[str]:
+        """The names of lost calls that have no fingerprint. They are the last that were made."""
+        names = [call.name for call in self._logged if not call.fingerprint]
+        identified = len(self._logged) - len(names) - len(self.lost_calls)
+        return names[max(sum(1 for _ in self._sent()) - identified, 0) :]
+
+    @property
+    def steps_sent(self) -> set[str]:
+        """The ids of the steps that ran, or may have."""
+        written = {result.request_id for _, result in self._sent()}
+        return written | {call.step for call in self._logged if call.step}
+
+    @property
+    def sent_in_words(self) -> list[str]:
+        return [f"{asked['name']} {asked['arguments']}: {got.text}" for asked, got in self._sent()]
 
     def replay(self, conversation: "Conversation") -> None:
         for part in self._history:
@@ -87,7 +123,7 @@ class Past:
                 conversation.add_reply(Reply(items=part.reply["items"]))
                 conversation.add_results(part.results)
 
-    def _read(self, entry: Entry) -> None:
+    def read(self, entry: Entry) -> None:
         match entry["kind"]:
             case "start":
                 self.start = entry
@@ -99,10 +135,22 @@ class Past:
                 self._turns.append(_Turn(entry, unsent))
                 self._history += self._turns[-1:] if entry["items"] else []  # steps have none
             case "sent":
-                self._turns[-1].fingerprints[entry["position"]] = entry["fingerprint"]
                 self._set_result(entry["position"], "unknown", _NO_ANSWER)
+                self._turns[-1].fingerprints[entry["position"]] = entry["fingerprint"]
             case "result":
                 self._set_result(entry["position"], entry["outcome"], entry["text"])
+
+    def _sent(self) -> Iterable[tuple[Entry, Result]]:
+        for turn in self._turns:
+            for request, result in zip(turn.reply["requests"], turn.results, strict=True):
+                if result.outcome in ("ok", "unknown"):
+                    yield request, result
+
+    def _fingerprints(self, *outcomes: str) -> Iterable[str]:
+        for turn in self._turns:
+            for position, fingerprint in turn.fingerprints.items():
+                if fingerprint and turn.results[position].outcome in outcomes:
+                    yield fingerprint[:FINGERPRINT_LENGTH]
 
     def _set_result(self, position: int, outcome: Any, text: str) -> None:
         results = self._turns[-1].results

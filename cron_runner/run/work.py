@@ -8,9 +8,9 @@ from dataclasses import replace
 import anyio
 from pydantic import BaseModel
 
+from cron_runner.ending import Ending
 from cron_runner.run import checks
 from cron_runner.run.context import Run
-from cron_runner.run.ending import Ending
 from cron_runner.run.signals import StopSignals
 from cron_runner.servers.processes import Processes
 
@@ -35,7 +35,8 @@ async def _work(run: Run, processes: Processes, signals: StopSignals) -> Ending:
         ending = await run_agent(run, launched, findings)
         ending = replace(ending, answer=home.variables.secrets.scrub(ending.answer))
         answer = run.folder.save_answer(ending.answer)
-        if entry.verify and ending.status == "ok" and not run.record.refusals:
+        is_good = ending.status == "ok" and not (run.meter.refusals or run.meter.alerts.passed)
+        if entry.verify and is_good:
             fault = await checks.verify(entry.verify, answer, home, processes)
             ending = replace(ending, status="failed", error=fault) if fault else ending
     return ending

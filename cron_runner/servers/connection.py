@@ -7,24 +7,24 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import anyio
-import httpx2
 from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from pydantic import ValidationError
 
 from cron_runner.config.servers import Server
 from cron_runner.redaction import Secrets
+from cron_runner.servers.delivery import NO_CONNECTION, Delivery, tracking_delivery
 from cron_runner.servers.leniency import mend_replies
 from cron_runner.servers.output import Output
 from cron_runner.servers.processes import Process, ServerError, exit_of
-from cron_runner.servers.remote import Rejected, remote_streams
+from cron_runner.servers.remote import remote_streams
 from cron_runner.servers.results import Answer
 from cron_runner.servers.stdio import stdio_streams
 
 MOST_TOOLS = 5000
 _CLOSE_SECONDS = 2
 _CLIENT = types.Implementation(name="cron-runner", version="1")
-# Codes that the SDK makes up when a reply is lost or garbled.
-_NO_VERDICT = (types.CONNECTION_CLOSED, types.PARSE_ERROR)
+# Codes for a reply that was lost or garbled, or for a timeout. Older Python SDKs send HTTP's 408.
+_NO_VERDICT = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.REQUEST_TIMEOUT, 408, 504)
 
 
 class Connection:
@@ -91,35 +91,43 @@ class Connection:
     async def call(self, tool: str, arguments: Mapping[str, Any]) -> Answer:
         """Only the door calls this. `Client.call_tool` may repeat a call; a session does not."""
         limit = self.server.entry.timeout
-        with anyio.move_on_after(limit) as scope:
+        with anyio.move_on_after(limit) as scope, tracking_delivery() as delivery:
             self._waiting.add(scope)
             try:
                 result = await self._session.call_tool(
                     tool, dict(arguments), allow_input_required=True
                 )
             except Exception as error:
-                return await self._answer_to(error)
+                return await self._answer_to(error, delivery)
             finally:
                 self._waiting.discard(scope)
             if isinstance(result, types.InputRequiredResult):
                 return Answer.saying("error", "The tool asked a question, and nobody can answer.")
             outcome: Any = "error" if result.is_error else "ok"
             return Answer(outcome, result.content, result.structured_content)
-        return _unknown(self.failure or f"no answer came within {limit:g} s")
+        late = f"no answer came within {limit:g} s"
+        return delivery.answer(self._secrets) or Answer.unknown(self.failure or late)
 
-    async def _answer_to(self, error: Exception) -> Answer:
-        cause = error.__cause__
-        if isinstance(cause, Rejected):
-            return Answer.saying("error", f"The call failed: {cause}.")
-        never_arrived = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout)
-        pipe_closed = isinstance(error, ConnectionClosedError) and self._process
-        if never_arrived or pipe_closed or isinstance(error, SessionNotFoundError):
+    async def _answer_to(self, error: Exception, delivery: Delivery) -> Answer:
+        """Tell a call that never ran from one that failed, and from one that may have run."""
+        is_expired = isinstance(error, SessionNotFoundError)
+        is_unreachable = isinstance(error.__cause__, NO_CONNECTION)
+        if (
+            is_expired
+            or is_unreachable
+            or (self._process and isinstance(error, ConnectionClosedError))
+        ):
             with anyio.CancelScope(shield=True):
                 await self._note_loss(error)
-            return _unknown(self.failure or "")
+            # With a reply begun, it is the rest of that reply which could not be fetched.
+            if (is_expired or is_unreachable) and not delivery.was_accepted:
+                return Answer.not_run(self.failure or "")
+            return Answer.unknown(self.failure or "")
+        if answer := delivery.answer(self._secrets):
+            return answer
         if isinstance(error, MCPError) and error.code not in _NO_VERDICT:
             return Answer.saying("error", f"The call failed: {error}")
-        return _unknown(_describe(error))
+        return Answer.unknown(_describe(error))
 
     def _streams(self) -> AbstractAsyncContextManager[Any]:
         if self._process:
@@ -179,10 +187,6 @@ class Connection:
         self._failure = self._failure or reason
         for scope in self._waiting:
             scope.cancel()
-
-
-def _unknown(why: str) -> Answer:
-    return Answer.saying("unknown", f"The call may or may not have run. Do not repeat it: {why}")
 
 
 def _describe(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from cron_runner.config.servers import Server
+from cron_runner.servers.delivery import note_response
 from cron_runner.servers.processes import ServerError
 from cron_runner.servers.results import MOST_BYTES, TOO_LARGE
 
@@ -21,22 +22,18 @@ _TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
 _SENT_TO = "cron_runner.sent_to"
 
 
-class Rejected(httpx2.RequestError):
-    """The server turned the request away, so it did not run."""
-
-
 class _Hooks:
     def __init__(self, has_oauth: bool, on_failed_post: Callable[[str], None] | None) -> None:
+        """`on_failed_post` is given for the SSE transport, whose replies come on another stream."""
         self._has_oauth = has_oauth
         self._on_failed_post = on_failed_post
         self._moved: dict[httpx2.URL, httpx2.URL] = {}
 
     async def before(self, request: httpx2.Request) -> None:
-        is_call = bool(_TOOL_CALL.search((await request.aread())[:200]))
+        is_call = await _is_call(request)
         first_url = request.extensions.get(_SENT_TO)
         if first_url and is_call:
-            cause = "HTTP 401" if first_url == request.url else "a redirect"
-            self._fail(request, Rejected(f"it answered with {cause}, and no call is sent twice"))
+            self._fail(request, "it asked for the call again, and no call is sent twice")
         elif first_url:
             self._moved[first_url] = request.url  # so that calls can go straight there
         elif is_call:
@@ -46,19 +43,24 @@ class _Hooks:
     async def after(self, response: httpx2.Response) -> None:
         """The SDK gives every status the same words, and reads a body of any size."""
         status = response.status_code
-        answer = f"it answered HTTP {status} {response.reason_phrase}"
-        if status >= 500:
-            self._fail(response.request, httpx2.RequestError(answer))
-        if status in (402, 429) or (status in (401, 403) and not self._has_oauth):
-            hint = "; check its key (a browser login cannot be used)" if status == 401 else ""
-            self._fail(response.request, Rejected(answer + hint))
         if "text/event-stream" not in response.headers.get("content-type", ""):
             response.stream = _Bounded(response.stream)
+        if await _is_call(response.request):
+            await note_response(response, expects_body=not self._on_failed_post)
+        is_turned_away = status in (402, 429) or (status in (401, 403) and not self._has_oauth)
+        if is_turned_away or status >= 500:
+            hint = "; check its key (a browser login cannot be used)" if status == 401 else ""
+            reason = f"it answered HTTP {status} {response.reason_phrase}{hint}"
+            self._fail(response.request, reason)
 
-    def _fail(self, request: httpx2.Request, error: httpx2.RequestError) -> None:
+    def _fail(self, request: httpx2.Request, reason: str) -> None:
         if self._on_failed_post and request.method == "POST":
-            self._on_failed_post(str(error))
-        raise error
+            self._on_failed_post(reason)
+        raise httpx2.RequestError(reason)
+
+
+async def _is_call(request: httpx2.Request) -> bool:
+    return bool(_TOOL_CALL.search((await request.aread())[:200]))
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -5,7 +5,7 @@ import binascii
 import mimetypes
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
@@ -31,17 +31,35 @@ class Answer:
     outcome: Outcome
     blocks: Sequence[types.ContentBlock] = ()
     structured: Any = None
+    never_ran: bool = False
+    """The call provably did not reach the tool, so it costs nothing."""
+
+    @classmethod
+    def not_run(cls, why: str) -> "Answer":
+        said = cls.saying("error", f"The call did not run, and cost nothing: {why}")
+        return replace(said, never_ran=True)
+
+    @classmethod
+    def unknown(cls, why: str) -> "Answer":
+        return cls.saying("unknown", f"The call may or may not have run. Do not repeat it: {why}")
 
     @classmethod
     def saying(cls, outcome: Outcome, text: str) -> "Answer":
         return cls(outcome, [types.TextContent(type="text", text=text)])
 
-    def amount_at(self, path: str) -> Decimal | None:
+    @property
+    def digest(self) -> int:
+        """The same for identical results."""
+        parts = [block.text if block.type == "text" else vars(block) for block in self.blocks]
+        return hash(msgspec.json.encode([self.outcome, parts, self.structured], enc_hook=vars))
+
+    def amount_at(self, path: str, *, may_be_negative: bool = False) -> Decimal | None:
         """A number in a successful result: in its structured content, or else its JSON text."""
         if self.outcome != "ok":
             return None
         texts = (block.text for block in self.blocks if isinstance(block, types.TextContent))
-        found = (amount_at(each, path) for each in chain([self.structured], map(_as_json, texts)))
+        documents = chain([self.structured], map(_as_json, texts))
+        found = (amount_at(each, path, may_be_negative=may_be_negative) for each in documents)
         return next((amount for amount in found if amount is not None), None)
 
     def render(self, save: SaveFile, secrets: Secrets) -> str:

@@ -1,6 +1,6 @@
 """Amounts of money or credits, which are always `Decimal`."""
 
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 ZERO = Decimal(0)
@@ -9,6 +9,16 @@ USD = "USD"
 # Together these keep every sum inside the 28 digits that `decimal` holds exactly.
 TOO_LARGE = Decimal(10) ** 15
 MOST_PLACES = 12
+
+
+def as_number(value: Any) -> Decimal | None:
+    """The number that a JSON value is, or that a text spells."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str | Decimal):
+        return None
+    try:
+        return Decimal(str(value))
+    except InvalidOperation:
+        return None
 
 
 def plain(amount: Decimal) -> str:

@@ -1,12 +1,13 @@
 """Limits that hold across runs, and the calendar periods that they cover."""
 
 from calendar import monthrange
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 from cron_runner.spend.amounts import USD, ZERO, plain
+from cron_runner.spend.ledger import fits_in
 from cron_runner.spend.terms import Terms
 
 Per = Literal["run", "hour", "day", "week", "month"]
@@ -77,16 +78,37 @@ class Standing:
     budget: Budget
     spent: Decimal
     period: Period | None
-    asked: Decimal = ZERO
-    """What a call would add, in the budget's unit."""
+    granted: Decimal = ZERO
+    """What `cron-runner grant` has added to the limit for this period."""
+    adjusted: Decimal = ZERO
+    """The part of `spent` that `cron-runner adjust` has added."""
+
+    @property
+    def limit(self) -> Decimal:
+        return self.budget.limit + self.granted
 
     @property
     def left(self) -> Decimal:
-        return self.budget.limit - self.spent
+        return self.limit - self.spent
 
-    def crossed_by(self, cost: Decimal, terms: Terms) -> "Standing | None":
-        asked = self.budget.share(cost, terms) if self.budget.covers(terms) else ZERO
-        return replace(self, asked=asked) if asked and asked > self.left else None
+    def fits(self, cost: Decimal, terms: Terms) -> bool:
+        """Whether a paid call on this server fits under the budget."""
+        return not self.budget.covers(terms) or fits_in(self.left, self.budget.share(cost, terms))
+
+    def describe(self) -> str:
+        raised = f", raised to {plain(self.limit)}" if self.granted else ""
+        return self.budget.describe() + raised
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The budget's fields in a log event."""
+        return {
+            "budget": self.budget.describe(),
+            "resets_at": self.resets_at.isoformat() if self.resets_at else None,
+            "spent": self.spent,
+            "spend_limit": self.limit,
+            "unit": self.budget.unit,
+        }
 
     @property
     def resets_at(self) -> datetime | None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -13,11 +13,11 @@ from cron_runner.spend.amounts import ZERO, against, plain
 from cron_runner.spend.budgets import Standing
 from cron_runner.spend.ledger import Account
 from cron_runner.spend.prices import Quote
-from cron_runner.spend.terms import Rule
+from cron_runner.spend.terms import Rule, Terms
 
-Reason = Literal["spend_limit", "budget", "untrusted", "unpriced", "duplicate"]
+Reason = Literal["spend_limit", "budget", "untrusted", "unpriced", "duplicate", "balance"]
 
-_SEAL = object()
+FINGERPRINT_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -25,41 +25,44 @@ class Call:
     id: str
     rule: Rule
     arguments: Mapping[str, Any]
+    """As they will be sent."""
+    step: str | None = None
+    """The id of the job's step that asks for the call, if one does."""
 
     @property
     def names(self) -> dict[str, str]:
-        """How the log knows the call."""
+        """The fields by which the log knows the call."""
         return {"server": self.rule.server, "tool": self.rule.tool, "call_id": self.id}
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for identical calls."""
+        """A digest that is the same for identical calls."""
         text = json.dumps([self.rule.server, self.rule.tool, self.arguments], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(text.encode()).hexdigest()[:FINGERPRINT_LENGTH]
 
 
 @dataclass(frozen=True)
 class Charge:
-    """Proof that a call is paid for and written down. Only the gate holds the seal."""
+    """A call that is admitted, and written in the log."""
 
     call: Call
-    cost: Decimal
+    quote: Quote
     at: datetime
-    seal: InitVar[object]
 
-    def __post_init__(self, seal: object) -> None:
-        if seal is not _SEAL:
-            raise TypeError("only the gate makes a charge")
+    @property
+    def cost(self) -> Decimal:
+        return self.quote.cost
 
 
 @dataclass(frozen=True)
 class Refusal:
     call: Call
     reason: Reason
+    why: str
+    terms: Terms
     account: Account
     """The run's account as it stood."""
-    quote: Quote | None
-    why: str
+    quote: Quote | None = None
     budget: Standing | None = None
 
     @property
@@ -69,22 +72,21 @@ class Refusal:
     @property
     def figures(self) -> dict[str, Any]:
         """What the log says of the price, and of the limit or budget that it would cross."""
-        spent, limit, unit = self.account.spent, self.account.limit, self.account.unit
-        figures: dict[str, Any] = {"reason": self.reason, "cost": self.cost}
+        figures = {"reason": self.reason, "cost": self.cost, **self.account.figures}
         if self.budget:
-            budget, resets_at = self.budget.budget, self.budget.resets_at
-            spent, limit, unit = self.budget.spent, budget.limit, budget.unit
-            figures |= {"cost": self.budget.asked, "budget": budget.describe()}
-            figures["resets_at"] = resets_at.isoformat() if resets_at else None
+            figures |= self.budget.figures
+            figures["cost"] = self.budget.budget.share(self.cost, self.terms)
+        if (usd := self.terms.in_usd(self.cost)) is not None:
+            figures["usd"] = usd
         if self.quote and self.quote.working:
             figures["pricing"] = self.quote.working
-        return figures | {"spent": spent, "spend_limit": limit, "unit": unit}
+        return figures
 
     @property
     def message(self) -> str:
         rule, account = self.call.rule, self.account
         price = ""
-        if self.quote:
+        if self.quote and self.cost:
             working = f" ({self.quote.working})" if self.quote.working else ""
             price = f" It costs {plain(self.cost)} {account.unit}{working}."
         return (

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import Terms
@@ -18,9 +19,19 @@ class Account:
     def left(self) -> Decimal | None:
         return None if self.limit is None else self.limit - self.spent
 
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The account's fields in a log event."""
+        return {"spent": self.spent, "spend_limit": self.limit, "unit": self.unit}
+
     def fits(self, cost: Decimal) -> bool:
-        """Landing exactly on the limit fits, and a free call always does."""
-        return not cost or self.limit is None or self.spent + cost <= self.limit
+        """Whether a paid call fits under the limit."""
+        return self.left is None or fits_in(self.left, cost)
+
+
+def fits_in(left: Decimal, cost: Decimal) -> bool:
+    """Landing exactly on a limit fits. A paid call that is quoted at 0 still needs some room."""
+    return cost <= left and left > 0
 
 
 Ledger = Mapping[str, Account]

@@ -1,11 +1,18 @@
-"""What one call costs, worked out from its arguments before it is sent."""
+"""Works out what one call costs, from its arguments, before it is sent.
+
+Where a server could read an argument in several ways, the most expensive reading counts.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Decimal, InvalidOperation
-from typing import Any
+from decimal import ROUND_CEILING, Decimal
+from typing import Any, Literal
 
-from cron_runner.spend.amounts import MOST_PLACES, TOO_LARGE, ZERO, plain
+from cron_runner.spend.amounts import MOST_PLACES, TOO_LARGE, ZERO, as_number, plain
+from cron_runner.spend.arguments import BOOLEANS, UNREADABLE, defaults, path_of, readings
+from cron_runner.spend.schema import ANY, Schema
+
+Counting = Literal["length", "number"]
 
 
 class Unpriced(Exception):
@@ -17,6 +24,25 @@ class Quote:
     cost: Decimal
     working: str | None = None
     """How the arguments set the cost. It holds only counts and words from the price table."""
+    units: Decimal = Decimal(1)
+    """The multiplier that `times` came to."""
+
+
+@dataclass(frozen=True)
+class _Argument:
+    """What one named argument may be in one call."""
+
+    given: list[Any]
+    """Each reading of it. None means left out."""
+    defaults: list[Any]
+    """What the schema says that the server then uses."""
+    schema: Schema
+
+    @classmethod
+    def read(cls, name: str, arguments: Mapping[str, Any], schema: Schema) -> "_Argument":
+        path = schema.resolve(path_of(name))
+        given = list(readings(arguments, path, schema))
+        return cls(given, list(defaults(path, schema)) if None in given else [], schema.at(path))
 
 
 @dataclass(frozen=True)
@@ -26,10 +52,15 @@ class By:
     argument: str
     values: Mapping[str, Decimal]
 
-    def choice(self, arguments: Mapping[str, Any]) -> str | None:
-        given = _spelling(look_up(arguments, self.argument))
-        matches = (value for value in self.values if _spelling(value) == given)
-        return max(matches, key=self.values.__getitem__, default=None)
+    def choose(self, argument: _Argument, otherwise: Decimal) -> tuple[Decimal, str | None]:
+        """Return the price and the value that set it, or `otherwise` and None."""
+        choices: list[tuple[Decimal, str | None]] = []
+        for given in [*argument.given, *argument.defaults]:
+            alike = [name for name in self.values if given is UNREADABLE or _is_like(given, name)]
+            choices += [(self.values[name], name) for name in alike]
+            if not any(_is_exactly(given, name) for name in alike):
+                choices.append((otherwise, None))
+        return max(choices, key=lambda choice: choice[0])
 
 
 @dataclass(frozen=True)
@@ -40,13 +71,15 @@ class Plus:
     contains: str | None
     credits: Decimal
 
-    def applies(self, arguments: Mapping[str, Any]) -> bool:
-        given = look_up(arguments, self.argument)
-        if self.contains is None:
+    def applies(self, argument: _Argument) -> bool:
+        return any(map(self._matches, [*argument.given, *argument.defaults]))
+
+    def _matches(self, given: Any) -> bool:
+        if self.contains is None or given is UNREADABLE:
             return bool(given) or given == {}
-        if isinstance(given, str):
-            return self.contains.lower() in given.lower()
-        return _holds(given, _spelling(self.contains))
+        if isinstance(given, str) and self.contains.lower() in given.lower():
+            return True
+        return _holds(given, self.contains)
 
 
 @dataclass(frozen=True)
@@ -56,19 +89,31 @@ class Times:
     argument: str
     per: Decimal
     default: Decimal | None
+    counting: Counting | None = None
 
-    def count(self, arguments: Mapping[str, Any]) -> Decimal:
-        given = look_up(arguments, self.argument)
-        if given is None:
-            if self.default is None:
-                raise Unpriced(f"its price depends on '{self.argument}', which was left out")
-            return self.default
-        count = as_number(given)
-        if count is None and isinstance(given, str | list):
-            count = Decimal(len(given))
-        if count is None or not count.is_finite() or not 0 < count < TOO_LARGE:
-            raise Unpriced(f"its price depends on '{self.argument}', which is no count above 0")
-        return count
+    def count(self, argument: _Argument) -> Decimal:
+        counts = []
+        for given in argument.given:
+            count = self.default if given is None else self._count_of(given, argument.schema)
+            if count is None:
+                fault = "was left out" if given is None else "is no count above 0"
+                raise Unpriced(f"its price depends on '{self.argument}', which {fault}")
+            counts.append(count)
+        of_defaults = (self._count_of(each, argument.schema) for each in argument.defaults)
+        return max([*counts, *filter(None, of_defaults)])
+
+    def _count_of(self, given: Any, schema: Schema) -> Decimal | None:
+        counting = self.counting
+        if not counting and schema.types - {"null"} == {"number"}:
+            counting = "number"  # a server may read "500 pages" as 500
+        counts = []
+        if counting != "number" and isinstance(given, str | list):
+            counts.append(Decimal(len(given)))
+        number = None if counting == "length" else as_number(given)
+        if number is not None and not number.is_nan():
+            counts.append(number)
+        count = max(counts, default=ZERO)
+        return count if 0 < count < TOO_LARGE else None
 
 
 @dataclass(frozen=True)
@@ -83,35 +128,38 @@ class Price:
     reported_final: bool = False
 
     @property
-    def dearest_unit(self) -> Decimal:
-        """The most that a call can cost before `times`."""
-        base = max([self.high, *(self.by.values.values() if self.by else ())])
-        return base + sum(plus.credits for plus in self.plus)
+    def is_free(self) -> bool:
+        """A tool that reports its cost is never free, whatever its declared price."""
+        by_value = self.by.values.values() if self.by else ()
+        surcharges = (plus.credits for plus in self.plus)
+        return not (self.high or self.reported or any(by_value) or any(surcharges))
 
     @property
-    def is_free(self) -> bool:
-        return not self.dearest_unit and not self.reported
+    def argument_names(self) -> list[str]:
+        return [part.argument for part in (self.by, *self.plus, self.times) if part]
 
-    def quote(self, arguments: Mapping[str, Any]) -> Quote:
+    def quote(self, arguments: Mapping[str, Any], schema: Schema = ANY) -> Quote:
         if not (self.by or self.plus or self.times):
             return Quote(self.high)
-        cost, working = self.high, plain(self.high)
-        if self.by and (choice := self.by.choice(arguments)) is not None:
-            cost = self.by.values[choice]
-            working = f"{plain(cost)} for {self.by.argument} {choice}"
+        read = {name: _Argument.read(name, arguments, schema) for name in self.argument_names}
+        cost, working, units = self.high, plain(self.high), Decimal(1)
+        if self.by:
+            cost, choice = self.by.choose(read[self.by.argument], otherwise=self.high)
+            if choice is not None:
+                working = f"{plain(cost)} for {self.by.argument} {choice}"
         for plus in self.plus:
-            if plus.applies(arguments):
+            if plus.applies(read[plus.argument]):
                 cost += plus.credits
                 working += f" + {plain(plus.credits)} for {plus.contains or plus.argument}"
         if self.times:
-            count = self.times.count(arguments)
+            count = self.times.count(read[self.times.argument])
             units = max((count / self.times.per).to_integral_value(ROUND_CEILING), Decimal(1))
             cost *= units
             working = f"({working})" if " " in working else working
             working += f" × {plain(units)} for {self.times.argument} {count:.15g}"
         if cost >= TOO_LARGE:
             raise Unpriced("its price is too large to count")
-        return Quote(cost, working)
+        return Quote(cost, working, units)
 
     def describe(self, unit: str) -> str:
         """The rule in words, as in `5-20 credits (per animation)`."""
@@ -127,6 +175,8 @@ class Price:
             words += f", for each {plain(self.times.per)} of {self.times.argument}"
             if self.times.default is not None:
                 words += f" ({plain(self.times.default)} if left out)"
+        if self.reported:
+            words += ", or what it reports"
         return f"{words} ({self.note})" if self.note else words
 
 
@@ -145,32 +195,39 @@ def look_up(data: Any, path: str) -> Any:
     return data
 
 
-def as_number(value: Any) -> Decimal | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str | Decimal):
-        return None
-    try:
-        return Decimal(str(value))
-    except InvalidOperation:
-        return None
-
-
-def amount_at(data: Any, path: str) -> Decimal | None:
+def amount_at(data: Any, path: str, *, may_be_negative: bool = False) -> Decimal | None:
+    """The amount at a dotted path in a result, or None if no sensible one is there."""
     number = as_number(look_up(data, path))
-    if number is None or not number.is_finite() or not 0 <= number < TOO_LARGE:
+    if number is None or not number.is_finite() or number.copy_abs() >= TOO_LARGE:
         return None
-    return round(number, MOST_PLACES)
+    return round(number, MOST_PLACES) if number >= 0 or may_be_negative else None
+
+
+def _is_exactly(given: Any, name: str) -> bool:
+    """Whether every server would take `given` for the value that the price table calls `name`."""
+    if isinstance(given, bool):
+        return name.lower() == str(given).lower()
+    if isinstance(given, str):
+        return given == name
+    return isinstance(given, int | float) and as_number(given) == as_number(name)
+
+
+def _is_like(given: Any, name: str) -> bool:
+    """Whether some server would."""
+    return given is not None and _spelling(given) == _spelling(name)
 
 
 def _spelling(value: Any) -> Decimal | str:
-    """One form for values that a server would take as equal: 2, 2.0 and "2"; "HD" and "hd"."""
-    number = as_number(value)
-    return number if number is not None and number.is_finite() else str(value).strip().lower()
+    """One form for 2, 2.0 and "2"; for "HD" and "hd"; and for true, 1 and "yes"."""
+    word = str(value).strip().lower()
+    number = Decimal(BOOLEANS[word]) if word in BOOLEANS else as_number(value)
+    return number if number is not None and number.is_finite() else word
 
 
-def _holds(value: Any, wanted: Decimal | str) -> bool:
+def _holds(value: Any, wanted: str) -> bool:
     # Firecrawl takes a format as "json" or as {"type": "json"}, so look inside.
     if isinstance(value, Mapping):
         value = [*value.values(), *(key for key, item in value.items() if item)]
     if isinstance(value, list):
         return any(_holds(item, wanted) for item in value)
-    return value is not None and _spelling(value) == wanted
+    return _is_like(value, wanted)

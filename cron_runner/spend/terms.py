@@ -5,15 +5,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fnmatch import fnmatchcase
-from typing import Any
 
+from cron_runner.spend.arguments import Forced, path_of
 from cron_runner.spend.prices import FREE, Price
+from cron_runner.spend.schema import ANY, Schema
 from cron_runner.spend.spelling import closest, is_near_miss
 
 MODEL = "model"
 """The reserved server name under which model requests are charged."""
 
 EVERY_OTHER_TOOL = "*"
+MAX_REPEATS = 5
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,17 @@ class Rule:
     tool: str
     price: Price = FREE
     trusted: bool = True
-    forced: Mapping[str, Any] = field(default_factory=dict)
-    stray_key: str | None = None
-    """A price that matches no tool, and may have been meant for this one."""
+    forced: Forced = field(default_factory=dict)
+    schema: Schema = ANY
+    is_read_only: bool = False
+    is_unlisted: bool = False
+    """It has no price on a limited server, and is not read-only, so it may cost something."""
+    fault: str | None = None
+    """Why the price table cannot be trusted for this tool, so that every call is refused."""
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.is_read_only and self.price.is_free
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,10 @@ class Terms:
     limit: Decimal | None = None
     usd_per_unit: Decimal | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
-    forced: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    forced: Mapping[str, Forced] = field(default_factory=dict)
     trusted: bool = True
     approved: tuple[str, ...] = ()
+    max_repeats: int = MAX_REPEATS
 
     @property
     def is_priced(self) -> bool:
@@ -53,16 +64,48 @@ class Terms:
         strays = (key for key in keys if key not in tools and key != EVERY_OTHER_TOOL)
         return {key: closest(self._bare(key), tools) for key in strays}
 
-    def rule(self, tool: str, *, read_only: bool, strays: Collection[str] = ()) -> Rule:
+    def in_usd(self, cost: Decimal) -> Decimal | None:
+        return None if self.usd_per_unit is None else cost * self.usd_per_unit
+
+    def rule(
+        self,
+        tool: str,
+        schema: Schema = ANY,
+        *,
+        read_only: bool,
+        is_limited: bool = False,
+        strays: Collection[str] = (),
+    ) -> Rule:
+        """Build a tool's rule. `strays` are the keys that name no tool of the server."""
         approved = any(fnmatchcase(tool, pattern) for pattern in self.approved)
+        is_listed = tool in self.prices or EVERY_OTHER_TOOL in self.prices
+        fault = self._misspelt_argument(tool, schema)
+        is_doubtful = is_limited and tool not in self.prices
+        if is_doubtful and (stray := self._meant_for(tool, read_only, strays)):
+            fault = f"the price for '{stray}' matches no tool"
         return Rule(
             self.server,
             tool,
             self.price_of(tool),
             trusted=self.trusted or read_only or approved,
             forced=self.forced.get(tool, {}),
-            stray_key=None if tool in self.prices else self._meant_for(tool, read_only, strays),
+            schema=schema,
+            is_read_only=read_only,
+            is_unlisted=is_limited and not (is_listed or read_only),
+            fault=fault,
         )
+
+    def _misspelt_argument(self, tool: str, schema: Schema) -> str | None:
+        paths = {
+            "price": map(path_of, self.price_of(tool).argument_names),
+            "`arguments` entry": self.forced.get(tool, {}),
+        }
+        for owner, named in paths.items():
+            for path in named:
+                if meant := schema.correction(path):
+                    wrong, right = ".".join(path), ".".join(meant)
+                    return f"its {owner} names '{wrong}', which it does not take (is it '{right}'?)"
+        return None
 
     def _meant_for(self, tool: str, read_only: bool, strays: Collection[str]) -> str | None:
         paid = [key for key in strays if not self.prices.get(key, FREE).is_free]
@@ -75,12 +118,3 @@ class Terms:
         """The name without the prefix under which a client shows it to a model."""
         server = re.sub(r"\W", ".", self.server)
         return re.sub(rf"(?i)^mcp(__{server}__|_{server}_)", "", name)
-
-
-def with_forced(arguments: Mapping[str, Any], forced: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(arguments)
-    for key, value in forced.items():
-        given = merged.get(key)
-        nested = isinstance(given, Mapping) and isinstance(value, Mapping)
-        merged[key] = with_forced(merged[key], value) if nested else value
-    return merged

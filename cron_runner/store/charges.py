@@ -1,124 +1,181 @@
-"""Every charge and settlement, and what they come to under a budget.
+"""Every charge, settlement and grant, and what they come to under a budget.
 
-Rows are only ever added. A budget's total is a tally of the rows up to some id, so bringing it up
-to date reads only the rows added since, however many came before.
+Rows are only ever added, each from one event of a log. A budget's total is a saved tally of the
+rows up to some id, so bringing it up to date reads only the rows added since.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import msgspec
 
 from cron_runner.spend.amounts import ZERO, plain
 from cron_runner.spend.budgets import Budget, Period, Standing
-from cron_runner.spend.terms import MODEL, Terms
+from cron_runner.spend.terms import MODEL
 from cron_runner.store.database import Store
 
-Kind = Literal["charge", "settlement"]
+Kind = Literal["charge", "settlement", "adjustment", "grant"]
+UsdRate = Callable[[str, str], Decimal]
+"""Gives today's `usd_per_unit` for a job and a server, or 0."""
+
+MOST_UNTALLIED_ROWS = 8
+
+_CHAIN_TALLY_LIFE = timedelta(days=1)
+
+# Format 1 kept no event ids, so its rows are known by their time, which is the event's own.
+_ADD = """
+    INSERT INTO charges (at, kind, job, server, cost, usd, run_id, seq, chain)
+    SELECT ?, ?, ?, ?, ?, ?, ?, ?, coalesce((SELECT chain FROM runs WHERE run_id = ?), ?)
+    WHERE NOT EXISTS (
+        SELECT 1 FROM charges WHERE at BETWEEN ? AND ? AND kind = ? AND job = ? AND server = ?
+        AND (run_id IS NULL OR run_id = ? AND seq = ?)
+    )
+"""
+_SAME_MOMENT = 1e-5
 
 
-@dataclass
-class _Tally:
-    through: int
-    spent: Decimal
+class Row(NamedTuple):
+    at: datetime
+    kind: Kind
+    job: str
+    server: str
+    """Empty in a grant to the USD budgets, as `job` is in one to the shared budgets."""
+    cost: Decimal
+    usd: Decimal | None
+    run_id: str
+    seq: int
 
 
+def add(store: Store, rows: Iterable[Row]) -> None:
+    """Add the rows that the store does not have yet."""
+
+    def parameters(row: Row) -> tuple[object, ...]:
+        at, usd = row.at.timestamp(), None if row.usd is None else plain(row.usd)
+        names, event = (row.kind, row.job, row.server), (row.run_id, row.seq)
+        values = at, *names, plain(row.cost), usd, *event, row.run_id, row.run_id
+        return *values, at - _SAME_MOMENT, at + _SAME_MOMENT, *names, *event
+
+    store.run_many(_ADD, map(parameters, rows))
+
+
+def spent_since(store: Store, start: datetime, job: str | None, server: str) -> Iterator[Row]:
+    """Yield the charges and settlements on a server: those of one job, or of all."""
+    rows = store.scan(
+        "SELECT at, kind, job, cost, usd, run_id, seq FROM charges "
+        "WHERE at >= ? AND server = ? AND job = coalesce(?, job) AND kind <> 'grant'",
+        *(start.timestamp(), server, job),
+    )
+    for at, kind, owner, cost, usd, run_id, seq in rows:
+        moment, in_usd = datetime.fromtimestamp(at, UTC), Decimal(usd) if usd else None
+        yield Row(moment, kind, owner, server, Decimal(cost), in_usd, run_id, seq)
+
+
+def forget_tallies(store: Store, before: datetime) -> None:
+    store.run("DELETE FROM tallies WHERE ends_at < ?", before.timestamp())
+
+
+class _Tally(msgspec.Struct):
+    through: int = 0
+    spent: Decimal = ZERO
+    granted: Decimal = ZERO
+    adjusted: Decimal = ZERO
+    unrated: dict[str, dict[str, Decimal]] = {}
+    """By job and server, what a USD budget counts at today's rate, as it was charged with none."""
+
+
+_decode_tally = msgspec.json.Decoder(_Tally).decode
+
+
+@dataclass(frozen=True)
 class Charges:
-    """One process's view. `chain` is the id of the first run of the conversation."""
+    """Totals as one run sees them. `chain` is the id of the first run of its conversation."""
 
-    def __init__(self, store: Store, terms: Mapping[str, Terms], chain: str = "") -> None:
-        self._store = store
-        self._chain = chain
-        # Charges from before a server had a USD value are counted at today's.
-        self._rates = {name: each.usd_per_unit or ZERO for name, each in sorted(terms.items())}
-        self._tallies: dict[tuple[Budget, Period | None], _Tally] = {}
+    store: Store
+    usd_rate: UsdRate
+    chain: str = ""
 
-    def add(self, kind: Kind, at: datetime, job: str, terms: Terms, cost: Decimal) -> None:
-        usd = None if terms.usd_per_unit is None else plain(cost * terms.usd_per_unit)
-        self._store.run(
-            "INSERT INTO charges (at, kind, job, chain, server, cost, usd) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(at.timestamp(), kind, job, self._chain, terms.server, plain(cost), usd),
-        )
-
-    def standing(self, budget: Budget, now: datetime) -> Standing:
+    def standing(self, budget: Budget, now: datetime, *, save: bool = False) -> Standing:
+        """Total a budget's period. With `save`, the next total need not read these rows again."""
         period = budget.period(now)
-        with self._store.transaction():
-            tally = self._tallies.get((budget, period)) or self._saved(budget, period)
-            newest = self._store.value("SELECT coalesce(max(id), 0) FROM charges")
-            if newest > tally.through:
-                tally = _Tally(newest, tally.spent + self._sum(budget, period, tally.through))
-        self._tallies[budget, period] = tally
-        return Standing(budget, tally.spent, period)
+        key = _key(budget, period or self.chain)
+        saved = self.store.value("SELECT tally FROM tallies WHERE key = ?", key)
+        tally = _decode_tally(saved) if saved else _Tally()
+        newest = self.store.value("SELECT coalesce(max(id), 0) FROM charges")
+        if untallied := newest - tally.through:
+            self._count(tally, budget, period, newest)
+        if save and untallied > MOST_UNTALLIED_ROWS:
+            self._save(key, tally, period.end if period else now + _CHAIN_TALLY_LIFE)
+        spent = tally.spent
+        for job, servers in tally.unrated.items():
+            spent += sum(cost * self.usd_rate(job, server) for server, cost in servers.items())
+        return Standing(budget, spent, period, tally.granted, tally.adjusted)
 
-    def settled(self, budget: Budget, now: datetime) -> Decimal:
-        """The budget's spend, less what live runs hold for model requests in flight."""
-        with self._store.transaction():
-            standing = self.standing(budget, now)
-            holds = self._store.rows(
-                "SELECT job, at, cost FROM charges WHERE kind = 'charge' AND id IN ("
-                " SELECT (SELECT max(id) FROM charges WHERE chain = runs.chain AND server = ?)"
-                " FROM runs WHERE status = 'running' AND chain <> ?)",
-                *(MODEL, self._chain),
-            )
+    def settled(self, budget: Budget, now: datetime) -> Standing:
+        """The budget's standing, less what other live runs hold for model requests in flight."""
+        standing = self.standing(budget, now)
         if budget.server not in (None, MODEL) or not standing.period:
-            return standing.spent
+            return standing
+        holds = self.store.rows(
+            "SELECT job, at, cost FROM charges WHERE kind = 'charge' AND id IN ("
+            " SELECT (SELECT max(id) FROM charges WHERE chain = runs.chain AND server = ?)"
+            " FROM runs WHERE status = 'running' AND chain <> ?)",
+            *(MODEL, self.chain),
+        )
         start = standing.period.start.timestamp()
         held = (cost for job, at, cost in holds if budget.job in (None, job) and at >= start)
-        return standing.spent - sum(map(Decimal, held))
+        return replace(standing, spent=standing.spent - sum(map(Decimal, held)))
 
     def by_server(self) -> dict[str, Decimal]:
         """What the chain has spent."""
         totals: defaultdict[str, Decimal] = defaultdict(Decimal)
-        rows = self._store.rows("SELECT server, cost FROM charges WHERE chain = ?", self._chain)
+        rows = self.store.rows("SELECT server, cost FROM charges WHERE chain = ?", self.chain)
         for server, cost in rows:
             totals[server] += Decimal(cost)
         return dict(totals)
 
-    def save_tallies(self, now: datetime) -> None:
-        with self._store.transaction():
-            self._store.run("DELETE FROM tallies WHERE ends_at < ?", now.timestamp())
-            for (budget, period), tally in self._tallies.items():
-                if period:
-                    self._store.run(
-                        "INSERT INTO tallies VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
-                        "SET through = excluded.through, spent = excluded.spent",
-                        self._key(budget, period),
-                        *(tally.through, plain(tally.spent), period.end.timestamp()),
-                    )
-
-    def _key(self, budget: Budget, period: Period) -> str:
-        rates = {} if budget.server else {name: rate for name, rate in self._rates.items() if rate}
-        return repr((budget.job, budget.server, str(period.start), str(period.end), rates))
-
-    def _saved(self, budget: Budget, period: Period | None) -> _Tally:
-        if period:
-            key = self._key(budget, period)
-            rows = self._store.rows("SELECT through, spent FROM tallies WHERE key = ?", key)
-            for through, spent in rows:
-                return _Tally(through, Decimal(spent))
-        return _Tally(0, ZERO)
-
-    def _sum(self, budget: Budget, period: Period | None, after_id: int) -> Decimal:
+    def _count(self, tally: _Tally, budget: Budget, period: Period | None, newest: int) -> None:
         # `+ 0` hides a column's index, which leaves the planner only the narrower one.
-        row_id, at = ("id", "at + 0") if after_id else ("id + 0", "at")
-        conditions: dict[str, object] = {f"{row_id} > ?": after_id}
+        row_id, at, chain = ("id", "at + 0", "chain || ''")
+        if not tally.through:
+            row_id, at, chain = ("id + 0", "at", "chain")
+        conditions: dict[str, object] = {f"{row_id} > ?": tally.through, f"{row_id} <= ?": newest}
         if period:
             conditions[f"{at} >= ?"] = period.start.timestamp()
             conditions[f"{at} < ?"] = period.end.timestamp()
         else:
-            conditions["chain = ?"] = self._chain
+            conditions[f"{chain} = ?"] = self.chain
         if budget.job:
             conditions["job = ?"] = budget.job
         if budget.server:
             conditions["server = ?"] = budget.server
-        sql = f"SELECT server, cost, usd FROM charges WHERE {' AND '.join(conditions)}"
-        total = ZERO
-        for server, cost, usd in self._store.scan(sql, *conditions.values()):
-            if budget.server:
-                total += Decimal(cost)
+        sql = f"SELECT kind, job, server, cost, usd FROM charges WHERE {' AND '.join(conditions)}"
+        for kind, job, server, cost, usd in self.store.scan(sql, *conditions.values()):
+            if kind == "grant":
+                if (job, server) == (budget.job or "", budget.server or ""):
+                    tally.granted += Decimal(cost)
+            elif amount := cost if budget.server else usd:
+                tally.spent += Decimal(amount)
+                if kind == "adjustment":
+                    tally.adjusted += Decimal(amount)
             else:
-                total += Decimal(usd) if usd else Decimal(cost) * self._rates.get(server, ZERO)
-        return total
+                servers = tally.unrated.setdefault(job, {})
+                servers[server] = servers.get(server, ZERO) + Decimal(cost)
+        tally.through = newest
+
+    def _save(self, key: str, tally: _Tally, ends_at: datetime) -> None:
+        self.store.run(
+            "INSERT INTO tallies VALUES (?, ?, ?) "
+            "ON CONFLICT (key) DO UPDATE SET tally = excluded.tally",
+            *(key, msgspec.json.encode(tally).decode(), ends_at.timestamp()),
+        )
+
+
+@lru_cache
+def _key(budget: Budget, span: Period | str) -> str:
+    when = span if isinstance(span, str) else f"{span.start} {span.end}"
+    return repr((budget.job, budget.server, when))

@@ -1,147 +1,188 @@
-"""The store's tables and transactions.
+"""The connection to the store: reads, transactions, and a job's lock.
 
-Transactions run one at a time, so rows become visible in the order of their ids. Times are
-seconds since the epoch, and amounts are text, so that they stay exact.
+Transactions run one at a time, so rows become visible in the order of their ids. A read outside a
+transaction takes no lock, and never waits for one. A lost connection is made again at the next use.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import fcntl
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
-from cron_runner.store.engine import Engine, StoreError
+from cron_runner.store import tables
+from cron_runner.store.engine import ConnectionLost, Engine, StoreDamaged, StoreError, unusable
+from cron_runner.store.sqlite import Sqlite
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
 
-_TABLES = """
-CREATE TABLE charges (
-    id {serial_key}, at DOUBLE PRECISION NOT NULL, kind TEXT NOT NULL,
-    job TEXT NOT NULL, chain TEXT NOT NULL, server TEXT NOT NULL, cost TEXT NOT NULL, usd TEXT
-);
-CREATE INDEX charges_by_time ON charges (at);
-CREATE INDEX charges_by_chain ON charges (chain);
-CREATE TABLE tallies (
-    key TEXT PRIMARY KEY, through BIGINT NOT NULL, spent TEXT NOT NULL,
-    ends_at DOUBLE PRECISION NOT NULL
-);
-CREATE TABLE runs (
-    run_id TEXT PRIMARY KEY, job TEXT NOT NULL, chain TEXT NOT NULL, continues TEXT UNIQUE,
-    started_at DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, spend TEXT, answer TEXT
-);
-CREATE INDEX runs_by_job ON runs (job, started_at);
-CREATE INDEX live_runs ON runs (chain) WHERE status = 'running';
-CREATE TABLE schedules (
-    job TEXT PRIMARY KEY, schedule TEXT NOT NULL,
-    owed_since DOUBLE PRECISION NOT NULL, handled_through DOUBLE PRECISION NOT NULL
-);
-CREATE TABLE slots (job TEXT, slot DOUBLE PRECISION, PRIMARY KEY (job, slot));
-CREATE TABLE pauses (job TEXT PRIMARY KEY, reason TEXT NOT NULL);
-CREATE TABLE failures (job TEXT PRIMARY KEY, in_a_row INTEGER NOT NULL);
-CREATE TABLE marks (key TEXT PRIMARY KEY)
-"""
+_RELOCK_PAUSES = (0, 0.05, 0.2, 0.5)
+"""A server frees the locks of a dropped connection a moment after it says so."""
 
 
 class Store:
-    """Connects, and creates its tables, on first use."""
+    """Connects, and creates or migrates its tables, on first use."""
 
     def __init__(self, state_dir: Path, url: str = "") -> None:
         self._state_dir = state_dir
         self._url = url
-        self._engine: Engine | None = None
-        self._is_open = False
+        self._is_ready = False
         self._in_transaction = False
+        self._lock_file: IO[bytes] | None = None
+        self._locked_job: str | None = None
 
     @property
-    def unflushed_files(self) -> Sequence[Path]:
-        return self._engine.unflushed_files if self._engine else ()
+    def holds_lock(self) -> bool:
+        """False once another host has taken the job's lock, while our connection was down."""
+        return self._locked_job is not None
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Inside another, it is part of that one."""
+        """Exclude every other writer. Inside another transaction, this is part of that one."""
         return nullcontext() if self._in_transaction else self._outermost()
 
-    def scan(self, sql: str, *parameters: Any) -> Iterable[Any]:
-        """Rows one by one, inside the caller's transaction."""
-        assert self._engine and self._in_transaction
-        return self._engine.execute(sql, parameters)
-
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
-        with self.transaction():
-            return list(self.scan(sql, *parameters))
+        if self._in_transaction:
+            return list(self._engine.execute(sql, parameters))
+        with self._errors_explained():
+            return self._when_connected(lambda: list(self._engine.execute(sql, parameters)))
+
+    def scan(self, sql: str, *parameters: Any) -> Iterator[Any]:
+        """Yield rows one by one, where there may be too many to hold."""
+        with self._errors_explained():
+            yield from self._when_connected(lambda: self._engine.execute(sql, parameters))
 
     def value(self, sql: str, *parameters: Any) -> Any:
-        return next((row[0] for row in self.rows(sql, *parameters)), None)
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
 
     def run(self, sql: str, *parameters: Any) -> None:
         with self.transaction():
-            self.scan(sql, *parameters)
+            self._engine.execute(sql, parameters)
 
-    def is_first(self, key: str) -> bool:
-        """True once for each key, among all who share the store."""
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self.transaction():
+            self._engine.execute_many(sql, list(rows))
+
+    def mark(self, key: str) -> bool:
+        """Set a mark. Return True if nobody who shares the store had set it before."""
         with self.transaction():
             is_new = not self.rows("SELECT 1 FROM marks WHERE key = ?", key)
             self.run("INSERT INTO marks VALUES (?) ON CONFLICT DO NOTHING", key)
             return is_new
 
     def try_lock(self, job: str) -> bool:
-        with self.transaction():
-            assert self._engine
-            return self._engine.try_lock(job)
+        """Take a job's lock, until `unlock` or the death of this process.
+
+        On this host the lock is a file, so that it holds whatever happens to the store.
+        """
+        folder = self._state_dir / "locks"
+        folder.mkdir(exist_ok=True)
+        self._lock_file = (folder / job).open("ab")
+        with self.transaction(), suppress(BlockingIOError):
+            fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if self._engine.try_lock(job):
+                self._locked_job = job
+                return True
+        self.unlock()
+        return False
+
+    def unlock(self) -> None:
+        if self._locked_job and self._engine.is_connected():
+            with suppress(StoreError, *self._engine.errors):  # then the connection took it along
+                self._engine.unlock()
+        if self._lock_file:
+            self._lock_file.close()
+        self._locked_job = self._lock_file = None
+
+    def verify(self) -> None:
+        """Read the whole store, and raise `StoreDamaged` if it is corrupt."""
+        with self._errors_explained():
+            self._when_connected(self._engine.verify)
+
+    def set_aside(self) -> str | None:
+        """Move a damaged store out of the way, and return where it went."""
+        self._is_ready = False
+        return self._engine.set_aside()
 
     def close(self) -> None:
-        if self._engine and self._is_open:
+        self.unlock()
+        if "_engine" in vars(self):
             self._engine.close()
-        self._is_open = False
+
+    @cached_property
+    def _engine(self) -> Engine:
+        if not self._url:
+            return Sqlite(self._state_dir)
+        try:
+            from cron_runner.store.postgres import Postgres  # an optional extra
+        except ImportError:
+            message = "a postgresql:// store needs the extra `postgres`; install it"
+            raise StoreError(message) from None
+        return Postgres(self._url)
 
     @contextmanager
     def _outermost(self) -> Iterator[None]:
-        engine = self._engine = self._engine or _engine(self._state_dir, self._url)
-        try:
-            if not self._is_open:
-                self._open(engine)
-            with self._exclusively(engine):
+        with self._errors_explained():
+            self._when_connected(self._engine.begin)
+            with self._committing():
                 yield
-        except engine.errors as error:
-            reason = " ".join(str(error).split())
-            raise StoreError(f"the store ({engine.name}) cannot be used: {reason}") from None
 
     @contextmanager
-    def _exclusively(self, engine: Engine) -> Iterator[None]:
+    def _committing(self) -> Iterator[None]:
+        self._in_transaction = True
         try:
-            engine.begin()
-            self._in_transaction = True
             yield
-            engine.execute("COMMIT")
+            self._engine.execute("COMMIT")
         except BaseException:
-            with suppress(*engine.errors):
-                engine.execute("ROLLBACK")
+            with suppress(*self._engine.errors):
+                self._engine.execute("ROLLBACK")
             raise
         finally:
             self._in_transaction = False
 
-    def _open(self, engine: Engine) -> None:
-        engine.connect()
-        with self._exclusively(engine):
-            engine.execute("CREATE TABLE IF NOT EXISTS cron_runner (format_version INTEGER)")
-            version = self.value("SELECT format_version FROM cron_runner")
-            if version is None:
-                for statement in _TABLES.format(serial_key=engine.serial_key).split(";"):
-                    engine.execute(statement)
-                engine.execute("INSERT INTO cron_runner VALUES (?)", [FORMAT_VERSION])
-            elif version != FORMAT_VERSION:
-                raise StoreError(
-                    f"the store ({engine.name}) has format {version}, and this release reads "
-                    f"{FORMAT_VERSION}; upgrade cron-runner"
-                )
-        self._is_open = True
+    def _when_connected(self, action: Callable[[], T]) -> T:
+        """Run a statement that is safe to repeat. A dropped connection shows only when used."""
+        engine = self._engine
+        if self._in_transaction:
+            return action()
+        if self._is_ready and engine.is_connected():
+            try:
+                return action()
+            except engine.errors:
+                if engine.is_connected():
+                    raise
+        self._connect()
+        return action()
 
+    def _connect(self) -> None:
+        self._is_ready = False
+        self._engine.connect()
+        if not tables.is_current(self._engine):
+            self._engine.begin()
+            with self._committing():
+                tables.make_current(self._engine)
+        if self._locked_job and not self._lock_again(self._locked_job):
+            self._locked_job = None
+        self._is_ready = True
 
-def _engine(state_dir: Path, url: str) -> Engine:
-    if not url:
-        from cron_runner.store.sqlite import Sqlite
+    def _lock_again(self, job: str) -> bool:
+        for pause in _RELOCK_PAUSES:
+            time.sleep(pause)
+            if self._engine.try_lock(job):
+                return True
+        return False
 
-        return Sqlite(state_dir)
-    try:
-        from cron_runner.store.postgres import Postgres
-    except ImportError:
-        raise StoreError("a postgresql:// store needs the extra `postgres`; install it") from None
-    return Postgres(url)
+    @contextmanager
+    def _errors_explained(self) -> Iterator[None]:
+        engine = self._engine
+        try:
+            yield
+        except engine.errors as error:
+            if engine.is_damage(error):
+                self._is_ready = False
+                reason = f"{error}; run `cron-runner recover`, which rebuilds it from the log"
+                raise unusable(engine.name, reason, StoreDamaged) from None
+            is_lost = self._is_ready and not engine.is_connected()
+            raise unusable(engine.name, error, ConnectionLost if is_lost else StoreError) from None

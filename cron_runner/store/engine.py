@@ -1,7 +1,6 @@
 """The little that differs between SQLite and PostgreSQL."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 WAIT_SECONDS = 20
@@ -11,22 +10,50 @@ class StoreError(Exception):
     """The store cannot be used, so no paid call may be sent."""
 
 
+class ConnectionLost(StoreError):
+    """The connection broke inside a transaction, which may or may not have been committed."""
+
+
+class StoreDamaged(StoreError):
+    """The store is corrupt, or lacks a table. `cron-runner recover` mends it."""
+
+
+def unusable(name: str, reason: object, kind: type[StoreError] = StoreError) -> StoreError:
+    return kind(f"the store ({name}) cannot be used: {' '.join(str(reason).split())}")
+
+
 class Engine(Protocol):
     name: str
     errors: tuple[type[Exception], ...]
-    unflushed_files: Sequence[Path]
-    """Where a commit may still wait in the system's cache."""
     serial_key: str
     """The type of a primary key that counts up by itself."""
 
-    def connect(self) -> None: ...
+    def connect(self) -> None:
+        """Open a connection, in place of any earlier one."""
+
+    def is_connected(self) -> bool:
+        """Whether there is a connection, and it still leads to the store."""
+
+    def is_damage(self, error: Exception) -> bool: ...
 
     def begin(self) -> None:
         """Start a transaction that excludes every other."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Iterable[Any]: ...
 
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
+
+    def tables(self) -> set[str]: ...
+
+    def verify(self) -> None:
+        """Read the whole store, and raise one of `errors` if it is corrupt."""
+
+    def set_aside(self) -> str | None:
+        """Move a corrupt store out of the way, and return where it went."""
+
     def try_lock(self, job: str) -> bool:
-        """Take a job's lock, which is held until `close` or the death of this process."""
+        """Take a job's lock against other hosts. It lasts as long as the connection."""
+
+    def unlock(self) -> None: ...
 
     def close(self) -> None: ...

@@ -1,8 +1,11 @@
 """The state of each run, and the answers that later runs build on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 
+from cron_runner.spend.amounts import plain
 from cron_runner.store.database import Store
 
 RUNNING = "running"
@@ -25,25 +28,26 @@ class RunState:
         return datetime.fromtimestamp(self.started_at, UTC)
 
 
-def begin(store: Store, run_id: str, job: str, previous: RunState | None, now: datetime) -> None:
-    chain, continues = (previous.chain, previous.run_id) if previous else (run_id, None)
+def begin(store: Store, run_id: str, job: str, continues: str | None, now: datetime) -> None:
+    """Mark a run as running, unless the store knows it. It joins the chain that it continues."""
     store.run(
         "INSERT INTO runs (run_id, job, chain, continues, started_at, status) "
-        "VALUES (?, ?, ?, ?, ?, ?)",
-        *(run_id, job, chain, continues, now.timestamp(), RUNNING),
+        "VALUES (?, ?, coalesce((SELECT chain FROM runs WHERE run_id = ?), ?), ?, ?, ?) "
+        "ON CONFLICT DO NOTHING",
+        *(run_id, job, continues, continues or run_id, continues, now.timestamp(), RUNNING),
     )
 
 
-def finish(store: Store, run_id: str, status: str, spend: str, answer: str | None) -> bool:
-    """Whether this is the first word of the run's end."""
+def finish(
+    store: Store, run_id: str, status: str, spend: Iterable[tuple[Decimal, str]], answer: str | None
+) -> None:
+    """Save the final status of a run that is marked running. `spend` has amounts and units."""
+    words = ", ".join(f"{plain(amount)} {unit}" for amount, unit in spend)
     kept = answer and answer[:MOST_ANSWER].replace("\0", "")
-    with store.transaction():
-        was = store.value("SELECT status FROM runs WHERE run_id = ?", run_id)
-        store.run(
-            "UPDATE runs SET status = ?, spend = ?, answer = coalesce(?, answer) WHERE run_id = ?",
-            *(status, spend, kept, run_id),
-        )
-    return bool(was == RUNNING)
+    store.run(
+        "UPDATE runs SET status = ?, spend = ?, answer = ? WHERE run_id = ? AND status = ?",
+        *(status, words, kept, run_id, RUNNING),
+    )
 
 
 def starting_with(store: Store, prefix: str) -> list[RunState]:
@@ -53,6 +57,11 @@ def starting_with(store: Store, prefix: str) -> list[RunState]:
 def continuation_of(store: Store, run_id: str) -> str | None:
     successor: str | None = store.value("SELECT run_id FROM runs WHERE continues = ?", run_id)
     return successor
+
+
+def predecessor_of(store: Store, run_id: str) -> str | None:
+    predecessor: str | None = store.value("SELECT continues FROM runs WHERE run_id = ?", run_id)
+    return predecessor
 
 
 def latest(store: Store, job: str) -> RunState | None:

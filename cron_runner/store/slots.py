@@ -36,8 +36,12 @@ def due(store: Store, job: Job, now: datetime, queued: timedelta = timedelta()) 
 def claim(store: Store, job: Job, found: Due, now: datetime) -> None:
     """Call this in the transaction that found what is due."""
     if found.slot:
-        store.run("INSERT INTO slots VALUES (?, ?)", job.name, found.slot.timestamp())
+        take(store, job.name, found.slot)
     store.run("UPDATE schedules SET handled_through = ? WHERE job = ?", now.timestamp(), job.name)
+
+
+def take(store: Store, job: str, slot: datetime) -> None:
+    store.run("INSERT INTO slots VALUES (?, ?) ON CONFLICT DO NOTHING", job, slot.timestamp())
 
 
 def _is_free(store: Store, job: Job, slot: datetime) -> bool:

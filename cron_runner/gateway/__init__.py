@@ -1,0 +1,1 @@
+"""What stands between an agent and the money: the meter, and the balances that it watches."""

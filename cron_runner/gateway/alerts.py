@@ -1,0 +1,114 @@
+"""Tells the operator when a run has passed a limit, or a budget is nearly spent."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Protocol
+
+from cron_runner.events import LogError
+from cron_runner.spend.amounts import ZERO, against, plain
+from cron_runner.spend.balances import Balance
+from cron_runner.spend.budgets import WARNING_SHARE, Budget
+from cron_runner.spend.calls import Charge
+from cron_runner.spend.ledger import Account
+from cron_runner.store.charges import Charges, forget_tallies
+from cron_runner.store.engine import StoreError
+
+
+class Alert(Protocol):
+    def __call__(self, event: str, message: str, *, is_shared: bool = False, **fields: Any) -> None:
+        """Log an event and send it as a notice. `is_shared` says that it concerns all jobs."""
+
+
+class Alerts:
+    def __init__(self, charges: Charges, alert: Alert) -> None:
+        self.passed: dict[Budget | str, str] = {}
+        """Each budget, or server's limit, that the run has passed, with the message."""
+        self.approved: dict[str, Decimal] = {}
+        """By server, how far past its limit a person has let the spend go."""
+        self._charges = charges
+        self._alert = alert
+        self._watched: dict[Budget, None] = {}
+        self._unchecked: dict[Budget, Charge] = {}
+
+    def watch(self, budgets: Iterable[Budget]) -> None:
+        """Note budgets that the run has drawn on, to be looked at when it ends."""
+        self._watched |= dict.fromkeys(budgets)
+
+    def after_surprise(self, charge: Charge, account: Account, budgets: Iterable[Budget]) -> None:
+        """Check the limit and the budgets after a call that cost more than its quote."""
+        server = charge.call.rule.server
+        if account.limit and account.spent > max(account.limit, self.approved.get(server, ZERO)):
+            spend = against(account.spent, account.limit, account.unit)
+            message = f"The limit on '{server}' was passed: {spend} are spent. {_cause(charge)}"
+            self._note_passed(server, message, server=server, **account.figures)
+        self._unchecked |= dict.fromkeys(budgets, charge)
+        with suppress(StoreError):  # they are checked again at the end
+            self._check_budgets()
+
+    def after_balance(self, server: str, balance: Balance, account: Account, unlisted: int) -> None:
+        """Compare a vendor's balance with the charges, once the run has made its last call."""
+        charged = account.spent - balance.carried
+        fall = f"The balance of '{server}' fell by {plain(balance.fallen)} {account.unit}"
+        if balance.is_well_above(account.spent):
+            self._alert(
+                "balance_mismatch",
+                f"{fall}, where {plain(charged)} were charged. Check its `tool_costs`, unless "
+                "something else uses the account.",
+                server=server,
+                taken=balance.fallen,
+                charged=charged,
+                unit=account.unit,
+            )
+        # Other users of the account move the balance too, so it takes unpriced calls to blame us.
+        if unlisted and balance.is_past_limit(account.spent):
+            message = f"{fall}, which is past its limit. Give its unlisted tools a price."
+            figures = account.figures | {"spent": balance.carried + balance.fallen}
+            self._note_passed(server, message, server=server, **figures)
+
+    def close(self) -> None:
+        """Look at the budgets a last time. A failure leaves the 80% warning to the next run."""
+        now = datetime.now(UTC)
+        with suppress(StoreError, LogError):
+            self._check_budgets()
+            for budget in self._watched:
+                self._warn_if_nearly_spent(budget, now)
+            if self._watched:
+                forget_tallies(self._charges.store, before=now)
+
+    def _check_budgets(self) -> None:
+        for budget, charge in list(self._unchecked.items()):
+            standing = self._charges.settled(budget, charge.at)
+            del self._unchecked[budget]
+            if standing.left < 0:
+                message = (
+                    f"The budget of {standing.describe()} was passed: {plain(standing.spent)} "
+                    f"{budget.unit} are spent. {_cause(charge)}"
+                )
+                fields = {"server": charge.call.rule.server, **standing.figures}
+                self._note_passed(budget, message, is_shared=not budget.job, **fields)
+
+    def _note_passed(self, limit: Budget | str, message: str, **fields: Any) -> None:
+        if limit not in self.passed:
+            self.passed[limit] = message
+            self._alert("limit_passed", message, **fields)
+
+    def _warn_if_nearly_spent(self, budget: Budget, now: datetime) -> None:
+        standing = self._charges.settled(budget, now)
+        if not standing.period or standing.spent < standing.limit * WARNING_SHARE:
+            return
+        if self._charges.store.mark(f"warned {standing.describe()} {standing.period.start}"):
+            figures = standing.figures
+            self._alert(
+                "budget_warning",
+                f"The budget of {standing.describe()} is {standing.spent / standing.limit:.0%} "
+                f"used: {plain(standing.spent)} {budget.unit}. "
+                f"It resets at {figures['resets_at']}.",
+                is_shared=not budget.job,
+                **figures,
+            )
+
+
+def _cause(charge: Charge) -> str:
+    return f"A call to {charge.call.rule.tool} cost more than its quote of {plain(charge.cost)}."

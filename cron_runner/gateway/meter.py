@@ -1,0 +1,208 @@
+"""Admits calls, writes their charges down, and settles them.
+
+A paid call is checked and logged in one transaction of the store, so no other run comes between the
+check and the charge. The log is flushed to the disk before the call leaves. If any of that fails,
+the call is not sent.
+"""
+
+import time
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import count
+from typing import Any
+
+import anyio
+
+from cron_runner.ending import Stop
+from cron_runner.events import Log, LogError, timestamp
+from cron_runner.gateway.alerts import Alerts
+from cron_runner.spend.amounts import ZERO
+from cron_runner.spend.budgets import Budget, Standing
+from cron_runner.spend.calls import Call, Charge, Reason, Refusal
+from cron_runner.spend.gate import Gate
+from cron_runner.spend.prices import Quote
+from cron_runner.spend.terms import MODEL, Rule
+from cron_runner.store import pauses
+from cron_runner.store.charges import Charges
+from cron_runner.store.engine import ConnectionLost, StoreError
+from cron_runner.store.replay import Replay
+
+
+class Meter:
+    def __init__(
+        self,
+        job: str,
+        gate: Gate,
+        budgets: Sequence[Budget],
+        charges: Charges,
+        replay: Replay,
+        log: Log,
+        alerts: Alerts,
+    ) -> None:
+        self.gate = gate
+        self.alerts = alerts
+        self.refusals: list[str] = []
+        """Their messages."""
+        self._job = job
+        self._budgets = budgets
+        self._charges = charges
+        self._replay = replay
+        self._log = log
+        self._call_numbers = count(1)
+
+    def new_call(self, rule: Rule, arguments: Mapping[str, Any], step: str | None = None) -> Call:
+        """Give a call its id. A model's own ids may be empty or repeat."""
+        return Call(f"c{next(self._call_numbers)}", rule, arguments, step)
+
+    def budgets_over(self, server: str) -> list[Budget]:
+        return [budget for budget in self._budgets if budget.covers(self.gate.terms[server])]
+
+    def room(self, server: str) -> Decimal | None:
+        """What the limit and the budgets leave for a server, in its own unit. None for no bound."""
+        terms, now = self.gate.terms[server], datetime.now(UTC)
+        bounds = [
+            self._charges.standing(budget, now).left / budget.share(Decimal(1), terms)
+            for budget in self.budgets_over(server)
+        ]
+        if (left := self.gate.ledger[server].left) is not None:
+            bounds.append(left)
+        return min(bounds, default=None)
+
+    def admit(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
+        """Charge a call, or return why not. The caller logs a refusal that stands."""
+        if call.rule.price.is_free:
+            verdict = self.gate.check(call, waived=waived)
+            if isinstance(verdict, Refusal):
+                return verdict
+            return self._charge(call, verdict, datetime.now(UTC))
+        try:
+            return self._admit_paid(call, waived)
+        except ConnectionLost:
+            return self._admit_paid(self.new_call(call.rule, call.arguments, call.step), waived)
+
+    def refuse(self, refusal: Refusal) -> None:
+        names, figures = refusal.call.names, refusal.figures
+        self._log.warning("call_refused", **names, **figures, message=refusal.message)
+        self.refusals.append(refusal.message)
+
+    @asynccontextmanager
+    async def sending(
+        self, charge: Charge, *, in_group: bool = False
+    ) -> AsyncIterator[dict[str, Any]]:
+        """Flush the charge to the disk, run the block that sends the call, and log how it ended.
+
+        The block may set fields of `call_finished`. With `in_group`, the calls that are made at the
+        same time are charged first, so that they share one flush.
+        """
+        try:
+            if in_group:
+                await anyio.lowlevel.checkpoint()
+            self._log.flush()
+        except BaseException:
+            self._cancel(charge)
+            raise
+        fields: dict[str, Any] = {"outcome": "unknown"}
+        started = time.monotonic()
+        try:
+            yield fields
+        finally:
+            self._finish(charge, round((time.monotonic() - started) * 1000), **fields)
+
+    def settle(self, charge: Charge, reported: Decimal) -> None:
+        """Take in what a result says that its call cost."""
+        cost = self.gate.note_report(charge, reported)
+        self._log_settlement(charge, cost, reported=reported)
+        self._update_store()
+        if cost > charge.cost:
+            server = charge.call.rule.server
+            self.alerts.after_surprise(charge, self.gate.ledger[server], self.budgets_over(server))
+
+    def refund(self, charge: Charge) -> None:
+        """Settle a call that provably never ran to 0."""
+        if charge.cost:
+            self._log_settlement(charge, ZERO)
+            self._update_store()
+
+    def _admit_paid(self, call: Call, waived: Collection[Reason]) -> Charge | Refusal:
+        charge = None
+        try:
+            with self._log.listener_deferred(), self._replay.transaction():
+                now = datetime.now(UTC)
+                verdict = self.gate.check(call, self._standings(call.rule.server, now), waived)
+                if isinstance(verdict, Refusal):
+                    return verdict
+                charge = self._charge(call, verdict, now)
+        except StoreError:
+            if charge:  # it is in the log, but other hosts may not have counted it
+                self._cancel(charge)
+            raise
+        if "spend_limit" in waived:
+            self.alerts.approved[call.rule.server] = self.gate.ledger[call.rule.server].spent
+        return charge
+
+    def _standings(self, server: str, now: datetime) -> list[Standing]:
+        """Check that the run may still spend, and total the budgets over a server."""
+        store = self._charges.store
+        if not store.holds_lock:
+            raise Stop("interrupted", "the store's connection dropped, and another run took over")
+        if reason := pauses.why_paused(store, self._job):
+            raise Stop("interrupted", f"paused: {reason}")
+        budgets = self.budgets_over(server)
+        self.alerts.watch(budgets)
+        return [self._charges.standing(budget, now, save=True) for budget in budgets]
+
+    def _charge(self, call: Call, quote: Quote, now: datetime) -> Charge:
+        rule, account = call.rule, self.gate.ledger[call.rule.server]
+        details = {
+            "pricing": quote.working,
+            "unlisted": rule.is_unlisted,
+            "fingerprint": rule.server != MODEL and call.fingerprint,
+            "step": call.step,
+        }
+        self._log.info(
+            "call_charged",
+            **call.names,
+            cost=quote.cost,
+            **account.figures | {"spent": account.spent + quote.cost},
+            **self._usd(call, quote.cost),
+            **{key: value for key, value in details.items() if value},
+            timestamp=timestamp(now),
+        )
+        account.spent += quote.cost
+        return Charge(call, quote, now)
+
+    def _cancel(self, charge: Charge) -> None:
+        """Take back the charge of a call that will not be sent."""
+        with suppress(LogError):  # then it stays charged
+            if charge.cost:
+                self._log_settlement(charge, ZERO)
+            self._finish(charge, 0, outcome="error", error="the call was not sent")
+
+    def _log_settlement(self, charge: Charge, cost: Decimal, **fields: Any) -> None:
+        account, difference = self.gate.ledger[charge.call.rule.server], cost - charge.cost
+        account.spent += difference
+        self._log.info(
+            "call_settled",
+            **charge.call.names,
+            cost=difference,
+            **fields,
+            unit=account.unit,
+            **self._usd(charge.call, difference),
+            charged_at=timestamp(charge.at),
+        )
+        if difference > 0:
+            self._log.flush()
+
+    def _finish(self, charge: Charge, duration_ms: int, **fields: Any) -> None:
+        times = {"duration_ms": duration_ms, "charged_at": timestamp(charge.at)}
+        self._log.info("call_finished", **charge.call.names, **fields, **times)
+
+    def _update_store(self) -> None:
+        with suppress(StoreError):  # the log has it, so whoever next uses the store adds it
+            self._replay.follow()
+
+    def _usd(self, call: Call, cost: Decimal) -> dict[str, Decimal]:
+        usd = self.gate.terms[call.rule.server].in_usd(cost)
+        return {} if usd is None else {"usd": usd}

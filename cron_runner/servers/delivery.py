@@ -1,0 +1,70 @@
+"""What HTTP says of one tool call: that it never ran, that it failed, or that nobody can tell.
+
+The SDK reports every status in the same words. It sends a request in its caller's context, so the
+client's hook can leave the status in a context variable for the caller to find.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import httpx2
+
+from cron_runner.redaction import Secrets
+from cron_runner.servers.results import Answer
+
+NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+
+_NEVER_RAN = (401, 402, 403, 429)
+# A timeout or a dropped client; a job that was taken on; a redirect that follows the work.
+_IN_DOUBT = (408, 499, 202, 301, 302, 303)
+_MOST_REASON = 500
+
+_current: ContextVar["Delivery"] = ContextVar("delivery")
+
+
+@dataclass
+class Delivery:
+    status: int | None = None
+    summary: str = ""
+    body: str = ""
+
+    @property
+    def was_accepted(self) -> bool:
+        return self.status is not None and self.status < 300
+
+    def answer(self, secrets: Secrets) -> Answer | None:
+        """The call's outcome, if its status settles it."""
+        if self.status is None:
+            return None
+        # Masked before it is cut, or half a secret could get through.
+        reason = " ".join(secrets.scrub(self.body).split())[:_MOST_REASON]
+        said = f"{self.summary}. {reason}".strip()
+        if self.status in _NEVER_RAN:
+            return Answer.not_run(said)
+        if self.status in _IN_DOUBT or self.status >= 500:
+            return Answer.unknown(said)
+        return None if self.was_accepted else Answer.saying("error", f"The call failed: {said}")
+
+
+@contextmanager
+def tracking_delivery() -> Iterator[Delivery]:
+    token = _current.set(delivery := Delivery())
+    try:
+        yield delivery
+    finally:
+        _current.reset(token)
+
+
+async def note_response(response: httpx2.Response, *, expects_body: bool) -> None:
+    """Record the response to a call. On the SSE transport a 202 is the usual one."""
+    delivery, status = _current.get(Delivery()), response.status_code
+    delivery.status = 200 if status == 202 and not expects_body else status
+    delivery.summary = f"the server answered HTTP {status} {response.reason_phrase}".strip()
+    if wait := response.headers.get("retry-after"):
+        when = f"in {wait} s" if wait.isdecimal() else f"after {wait}"
+        delivery.summary += f", and may be tried again {when}"
+    if response.is_client_error:
+        with suppress(httpx2.RequestError):
+            delivery.body = (await response.aread()).decode(errors="replace")

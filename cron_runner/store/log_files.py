@@ -1,0 +1,113 @@
+"""Finds the parts of this host's log that the store has not read yet.
+
+For each file the store keeps a position, a checksum of the bytes just before it, and the id of its
+newest charge at that time. So it can tell when it has lost rows, or when the file is no longer the
+one that it read. Either way it reads again from the start, which does no harm.
+"""
+
+import os
+import socket
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from cron_runner.audit.sources import MOST_LINE_BYTES, blocks, day_files
+from cron_runner.store.database import Store
+
+_CHECKED_BYTES = 256
+MOST_BYTES = MOST_LINE_BYTES
+"""Read in one transaction, so that a long replay does not keep other runs out."""
+
+_POSITIONS = """
+    SELECT file, position, checksum, newest_charge > (SELECT coalesce(max(id), 0) FROM charges)
+    FROM log_positions WHERE host = ?
+"""
+
+
+class Position(NamedTuple):
+    offset: int = 0
+    checksum: int = 0
+
+
+class Part(NamedTuple):
+    file: str
+    blocks: Iterable[bytes]
+    end: Position
+    is_last: bool
+    """Whether it reaches the end of its file."""
+
+
+class LogFiles:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store = store
+        self._folder = folder
+        self._host = f"{socket.gethostname()}:{os.fsencode(folder)!r}"
+        self._level: tuple[str, int] | None = None
+        """Today's file and the position in it, when the store last had the whole log."""
+
+    def unread(self) -> list[tuple[str, Position]] | None:
+        """List the files to read, oldest first. Return None if the store has lost charges."""
+        if self._level and self._level[0] == _todays_file():
+            name, reached = self._level
+            rows = self._store.rows(f"{_POSITIONS} AND file = ?", self._host, name)
+            for _, offset, checksum, has_lost_rows in rows:
+                if offset >= reached and not has_lost_rows:  # so no older file is unread
+                    return [(name, Position(offset, checksum))]
+        self._level = None
+        rows = self._store.rows(_POSITIONS, self._host)
+        if any(has_lost_rows for *_, has_lost_rows in rows):
+            return None
+        known = {name: Position(offset, checksum) for name, offset, checksum, _ in rows}
+        found, today = [], _todays_file()
+        for path in day_files(self._folder):
+            position = known.get(path.name, Position())
+            if path.name == today or position.offset != path.stat().st_size:
+                found.append((path.name, position))
+        return found
+
+    def read(self, name: str, start: Position) -> Part:
+        """Read the next part of a file. Its last line may still be growing, and is read again."""
+        path = f"{self._folder}/{name}"
+        if not name.endswith(".jsonl"):  # compressed, and so read whole
+            size = os.path.getsize(path)
+            return Part(name, blocks(Path(path), Counter()), Position(size), True)
+        before = min(start.offset, _CHECKED_BYTES)
+        file = os.open(path, os.O_RDONLY)
+        try:
+            unread = max(os.fstat(file).st_size - start.offset, 0)
+            data = os.pread(file, before + min(unread, MOST_BYTES), start.offset - before)
+        finally:
+            os.close(file)
+        if start.offset and (len(data) < before or zlib.crc32(data[:before]) != start.checksum):
+            return self.read(name, Position())
+        is_last = unread <= MOST_BYTES
+        end = data.rfind(b"\n", before) + 1 or (before if is_last else len(data))
+        checksum = zlib.crc32(data[max(end - _CHECKED_BYTES, 0) : end])
+        return Part(name, [data[before:]], Position(start.offset + end - before, checksum), is_last)
+
+    def save(self, part: Part) -> None:
+        self._store.run(
+            "INSERT INTO log_positions "
+            "VALUES (?, ?, ?, ?, (SELECT coalesce(max(id), 0) FROM charges)) "
+            "ON CONFLICT (host, file) DO UPDATE SET position = excluded.position, "
+            "checksum = excluded.checksum, newest_charge = excluded.newest_charge",
+            *(self._host, part.file, *part.end),
+        )
+
+    def note_all_read(self, ends: Mapping[str, Position]) -> None:
+        """From now on only today's file need be looked at, unless the store falls behind."""
+        name = _todays_file()
+        self._level = (name, ends[name].offset) if name in ends else None
+
+    def start_over(self) -> None:
+        """Have every host read its whole log again, and every budget count its rows again."""
+        with self._store.transaction():
+            self._store.run("DELETE FROM log_positions")
+            self._store.run("DELETE FROM tallies")
+
+
+def _todays_file() -> str:
+    return f"{datetime.now(UTC).date()}.jsonl"

@@ -1,0 +1,193 @@
+"""Keeps the store level with this host's log. The log is the record, and the store follows it.
+
+Spend reaches the store in one way only: an event is appended to the log, and replayed from there.
+So a live run, a store that missed one write, and a store that was lost all take the same path.
+Replaying an event twice changes nothing.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import msgspec
+
+from cron_runner.audit.reader import FORMAT_VERSION, UNDECODABLE, Head, pieces
+from cron_runner.spend.amounts import TOO_LARGE
+from cron_runner.spend.terms import MODEL
+from cron_runner.store import charges, pauses, runs, slots, spenders, zone
+from cron_runner.store.database import Store
+from cron_runner.store.engine import StoreError
+from cron_runner.store.log_files import MOST_BYTES, LogFiles, Part
+
+_KINDS: dict[str, charges.Kind] = {
+    "call_charged": "charge",
+    "call_settled": "settlement",
+    "budget_granted": "grant",
+}
+_FOLLOWED = {*_KINDS, "run_started", "run_finished", "job_paused", "job_unpaused"}
+
+
+class _Account(msgspec.Struct):
+    spent: Decimal
+    unit: str
+
+
+class _Event(Head):
+    server: str | None = None
+    cost: Decimal | None = None
+    amount: Decimal | None = None
+    usd: Decimal | None = None
+    unit: str = ""
+    charged_at: datetime | None = None
+    reason: str = ""
+    slot: datetime | None = None
+    continues: str | None = None
+    timezone: str = ""
+    limits: dict[str, msgspec.Raw] = {}
+    status: str = ""
+    spend: dict[str, _Account] = {}
+
+    @property
+    def at(self) -> datetime:
+        return self.charged_at or datetime.fromisoformat(self.timestamp)
+
+
+_decoder = msgspec.json.Decoder(_Event)
+
+
+class Replay:
+    def __init__(self, store: Store, logs: Path, answer_of: Callable[[str], str | None]) -> None:
+        """`answer_of` gives the answer that a good run left in its folder."""
+        self._store = store
+        self._files = LogFiles(store, logs)
+        self._answer_of = answer_of
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Lock the store with the whole log in it, and commit what the block logs with it."""
+        while True:
+            with self._store.transaction():
+                if self._advance():
+                    yield
+                    while not self._advance():
+                        pass
+                    return
+
+    def follow(self) -> None:
+        """Replay all that is unread."""
+        while True:
+            with self._store.transaction():
+                if self._advance():
+                    return
+
+    def catch_up(self) -> None:
+        """Follow the log for a reader, which takes no lock unless the store lacks something."""
+        with _reading_the_log():
+            unread = self._files.unread()
+            parts = (self._files.read(name, start) for name, start in unread or ())
+            is_behind = unread is None or any(not p.is_last or any(_events(p)) for p in parts)
+        if is_behind:
+            self.follow()
+
+    def rebuild(self) -> None:
+        """Replay the whole log, whatever the store says that it has read."""
+        self._files.start_over()
+        self.follow()
+
+    def _advance(self) -> bool:
+        """Replay the next unread part. Return True once nothing is left."""
+        with _reading_the_log():
+            unread = self._files.unread()
+            if unread is None:
+                self._files.start_over()
+                return False
+            ends, size = {}, 0
+            for name, start in unread:
+                if size > MOST_BYTES:
+                    return False
+                part = self._files.read(name, start)
+                self._apply(part)
+                if part.end != start:
+                    self._files.save(part)
+                if not part.is_last:
+                    return False
+                ends[name] = part.end
+                size += abs(part.end.offset - start.offset)
+        self._files.note_all_read(ends)
+        return True
+
+    def _apply(self, part: Part) -> None:
+        rows = []
+        for event in _events(part):
+            with suppress(ValueError):  # a timestamp that is no time
+                if row := _row(event):
+                    rows.append(row)
+                self._note(event)
+        if rows:  # last, because a row takes its chain from its run
+            charges.add(self._store, rows)
+
+    def _note(self, event: _Event) -> None:
+        store, job = self._store, event.job
+        match event.event:
+            case "run_started" if event.limits:  # a run that was skipped at its claim has none
+                runs.begin(store, event.run_id, job, event.continues, event.at)
+                if event.slot:
+                    slots.take(store, job, event.slot)
+                if event.timezone:
+                    zone.remember(store, event.timezone)
+            case "run_finished":
+                paid = {name: each for name, each in event.spend.items() if each.spent}
+                answer = self._answer_of(event.run_id) if event.status == "ok" else None
+                spend = [(each.spent, each.unit) for each in paid.values()]
+                runs.finish(store, event.run_id, event.status, spend, answer)
+                for server, account in paid.items():
+                    spenders.note(store, job, server, account.unit, event.at)
+            case "call_settled" if event.reason and event.server:  # an adjustment
+                spenders.note(store, job, event.server, event.unit, event.at)
+            case "job_paused" if event.reason and store.mark(f"{event.run_id} {event.seq}"):
+                pauses.pause(store, job, event.reason)
+            case "job_unpaused" if store.mark(f"{event.run_id} {event.seq}"):
+                pauses.unpause(store, job, event.at)
+
+
+def _row(event: _Event) -> charges.Row | None:
+    amount = event.amount if event.event == "budget_granted" else event.cost
+    if event.event not in _KINDS or amount is None or not _is_sane(amount):
+        return None
+    if event.event == "call_charged" and not amount:
+        return None
+    usd = amount if event.server == MODEL else event.usd
+    kind, server = _KINDS[event.event], event.server or ""
+    if kind == "settlement" and event.reason:
+        kind = "adjustment"
+    return charges.Row(event.at, kind, event.job, server, amount, usd, event.run_id, event.seq)
+
+
+def _is_sane(amount: Decimal) -> bool:
+    return amount.is_finite() and amount.copy_abs() < TOO_LARGE
+
+
+def _events(part: Part) -> Iterator[_Event]:
+    for block in part.blocks:
+        try:
+            events = _decoder.decode_lines(block)
+        except UNDECODABLE:
+            events = list(_salvaged(block))
+        yield from (each for each in events if each.v == FORMAT_VERSION and each.event in _FOLLOWED)
+
+
+def _salvaged(block: bytes) -> Iterator[_Event]:
+    for line in block.split(b"\n"):
+        for piece in pieces(line):
+            with suppress(*UNDECODABLE):
+                yield _decoder.decode(piece)
+
+
+@contextmanager
+def _reading_the_log() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"the log cannot be read, so spend is unknown: {error}") from None
