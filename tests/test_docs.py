@@ -75,7 +75,8 @@ def test_the_auditing_recipes_run_on_real_logs_and_a_real_journal(home):
         )
         for recipe in blocks(ROOT / "docs/auditing.md", "sh")
     ]
-    assert printed[0].count("Total: 100 credits") == 2 and "To go on" in printed[1]
+    assert printed[0].count("Total: 100 credits on renders (no USD rate)") == 2
+    assert "To go on" in printed[1]
     assert printed[2] == "demo create_image: 100 of 100\n"
     assert json.loads(printed[3]) == {"renders (credits)": 100}
     assert json.loads(printed[4]) == {"job": "demo", "status": "refused", "error": None}

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 import msgspec
 
-from cron_runner.audit.reader import FORMAT_VERSION, UNDECODABLE, Head, pieces
+from cron_runner.audit.listings import Row, adjustment_row
+from cron_runner.audit.reader import FORMAT_VERSION, UNDECODABLE, Event, Head, pieces
 from cron_runner.audit.sources import blocks, day_files
 
 Fields = dict[str, Any]
@@ -30,7 +31,10 @@ def events_of(folder: Path, run_id: str, since_day: str = "") -> list[Fields]:
 
 
 def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fields]]:
-    """Newest first, each as its `run_started` and, if it has one, its `run_finished`."""
+    """List runs, newest first, each as its `run_started` and `run_finished`.
+
+    A run with no ending comes with all its events, since only they tell what it has spent.
+    """
     endings: dict[str, Fields] = {}
     runs: list[list[Fields]] = []
     names = [msgspec.json.encode(job) for job in jobs]
@@ -42,10 +46,21 @@ def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fi
             elif not jobs or event["job"] in jobs:
                 starts[event["run_id"]] = event
         for start in sorted(starts.values(), key=lambda each: each["timestamp"], reverse=True):
-            runs.append([start, *filter(None, [endings.pop(start["run_id"], None)])])
-        if len(runs) >= count:
-            break
-    return runs[:count]
+            if ending := endings.pop(start["run_id"], None):
+                runs.append([start, ending])
+            else:
+                runs.append(events_of(folder, start["run_id"], since_day=path.name) or [start])
+            if len(runs) == count:
+                return runs
+    return runs
+
+
+def as_adjustment(event: Mapping[str, Any]) -> Row | None:
+    """Return the audit's row for an adjustment or a grant, and None for any other event."""
+    try:
+        return adjustment_row(msgspec.convert(event, Event))
+    except UNDECODABLE:
+        return None
 
 
 def _holding(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Iterator[Fields]:

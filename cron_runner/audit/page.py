@@ -1,7 +1,7 @@
 """The audit as one HTML page, which needs no network and no script."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -10,8 +10,9 @@ from typing import Any
 
 import jinja2
 
-from cron_runner.audit.tally import Row, Tally, has_vendor_figures
-from cron_runner.spend.amounts import ZERO, rounded
+from cron_runner.audit.listings import Row
+from cron_runner.audit.tally import NO_JOB, Tally, has_vendor_figures
+from cron_runner.spend.amounts import USD, ZERO, plain, rounded
 
 MOST_JOBS = 7
 MOST_TOOLS = 8
@@ -22,23 +23,48 @@ OTHER_JOBS = "other jobs"
 
 
 @dataclass(frozen=True)
-class Chart:
-    """All that is drawn for one unit."""
+class Measure:
+    """What one chart adds up: USD across all servers, or one server's spend that has no rate."""
 
     unit: str
-    total: Decimal
+    server: str | None = None
+
+    def select(self, rows: Sequence[Row]) -> list[Row]:
+        """Return the rows that have spend of this kind, with that spend as `spent`."""
+        if self.server is None:
+            return [row | {"spent": row["usd"]} for row in rows if row["usd"]]
+        return [
+            row | {"spent": row["unconverted_spent"]}
+            for row in rows
+            if row["unconverted"] == [self.server] and row["unit"] == self.unit
+        ]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One job's part of a day's bar."""
+
+    job: str
+    spent: Decimal
+    height: Decimal
+
+
+@dataclass(frozen=True)
+class Chart:
+    measure: Measure
     top: Decimal
     by_job: dict[str, Decimal]
-    days: dict[str, dict[str, Decimal]]
+    days: dict[str, list[Segment]]
     tools: list[Row]
 
 
 def as_html(tally: Tally) -> str:
-    daily = tally.rows(["day", "job"])
+    total = tally.total()
+    daily, tools = tally.rows(["day", "job", "server"]), tally.rows(["server", "tool"])
     days = _every_day([row["day"] for row in daily])
-    jobs = _main_jobs(daily)
-    tools = sorted(tally.rows(["server", "tool"]), key=itemgetter("spent"), reverse=True)
-    units = sorted({row["unit"] for row in daily if row["spent"] > 0})
+    measures = [Measure(USD), *(Measure(unit, server) for server, unit in total.unconverted)]
+    spend = {measure: rows for measure in measures if (rows := measure.select(daily))}
+    jobs = _main_jobs(spend.values())
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cron_runner.audit", "."),
         autoescape=True,
@@ -46,47 +72,58 @@ def as_html(tally: Tally) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"amount": rounded, "percent": _percent}
+    environment.filters |= {"amount": rounded, "exact": plain, "percent": _percent}
     return environment.get_template("page.html").render(
+        total=total,
         days=days,
         colours={job: number for number, job in enumerate(jobs)},
-        charts=[_chart(unit, daily, tools, days, jobs) for unit in units],
+        charts=[_chart(measure, rows, tools, days, jobs) for measure, rows in spend.items()],
         counts={key: sum(row[key] for row in daily) for key in ("calls", "refusals", "unknown")},
         limits=_nearness(tally),
         vendors=[row for row in tally.rows(["server"]) if has_vendor_figures(row)],
+        adjustments=sorted(tally.adjustments, key=itemgetter("timestamp"), reverse=True),
         refusals=sorted(tally.refusals, key=itemgetter("timestamp"), reverse=True)[:MOST_REFUSALS],
     )
 
 
 def _chart(
-    unit: str, daily: list[Row], tools: list[Row], days: list[str], jobs: list[str]
+    measure: Measure, daily: list[Row], tools: list[Row], days: list[str], jobs: list[str]
 ) -> Chart:
-    stacks: dict[str, dict[str, Decimal]] = {day: defaultdict(Decimal) for day in days}
+    stacks: defaultdict[str, dict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
     by_job: defaultdict[str, Decimal] = defaultdict(Decimal)
     for row in daily:
-        if row["unit"] == unit and row["spent"] > 0:
-            job = row["job"] if row["job"] in jobs else OTHER_JOBS
-            by_job[job] += row["spent"]
-            stacks.get(row["day"], defaultdict(Decimal))[job] += row["spent"]
+        job = row["job"] if row["job"] in jobs else OTHER_JOBS
+        if not row["job"]:
+            job = NO_JOB
+        by_job[job] += row["spent"]
+        stacks[row["day"]][job] += row["spent"]
+    order = sorted(by_job, key=by_job.__getitem__, reverse=True)
+    # An adjustment has no calls, and is no tool.
+    paid = [row for row in measure.select(tools) if row["calls"] and row["spent"] > 0]
     return Chart(
-        unit,
-        total=sum((row["spent"] for row in daily if row["unit"] == unit), ZERO),
-        top=_round_up(max((sum(stack.values(), ZERO) for stack in stacks.values()), default=ZERO)),
-        by_job=dict(sorted(by_job.items(), key=itemgetter(1), reverse=True)),
-        days=stacks,
-        tools=[row for row in tools if row["unit"] == unit and row["spent"] > 0][:MOST_TOOLS],
+        measure,
+        top=_round_up(max(ZERO, *(sum(stacks[day].values(), ZERO) for day in days))),
+        by_job={job: by_job[job] for job in order},
+        days={day: _bar(stacks[day], order) for day in days},
+        tools=sorted(paid, key=itemgetter("spent"), reverse=True)[:MOST_TOOLS],
     )
 
 
-def _main_jobs(daily: Sequence[Row]) -> list[str]:
-    """Those with the largest share of some unit: they get a colour each."""
-    totals: defaultdict[str, Decimal] = defaultdict(Decimal)
+def _bar(stack: dict[str, Decimal], order: list[str]) -> list[Segment]:
+    """Split a day's total among its jobs. An amount below 0 shortens the whole bar."""
+    paid = {job: stack[job] for job in order if stack.get(job, ZERO) > 0}
+    net, gross = sum(stack.values(), ZERO), sum(paid.values(), ZERO)
+    return [Segment(job, spent, spent * net / gross) for job, spent in paid.items()]
+
+
+def _main_jobs(charts: Iterable[list[Row]]) -> list[str]:
+    """Pick the jobs with the largest shares of the charts, which get a colour each."""
     shares: defaultdict[str, Decimal] = defaultdict(Decimal)
-    paid = [row for row in daily if row["spent"] > 0]
-    for row in paid:
-        totals[row["unit"]] += row["spent"]
-    for row in paid:
-        shares[row["job"]] += row["spent"] / totals[row["unit"]]
+    for rows in charts:
+        paid = [row for row in rows if row["job"] and row["spent"] > 0]
+        whole = sum((row["spent"] for row in paid), ZERO)
+        for row in paid:
+            shares[row["job"]] += row["spent"] / whole
     return sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_JOBS]
 
 

@@ -36,15 +36,23 @@ class Event(Head):
     tool: str | None = None
     unit: str = ""
     cost: Decimal | None = ZERO
+    usd: Decimal | None = None
     outcome: str = ""
     charged_at: str = ""
     reported: Decimal | None = None
     taken: Decimal | None = None
     reason: str = ""
     status: str = ""
+    by: str | None = None
+    amount: Decimal | None = None
     spent: msgspec.Raw = _NULL
     spend_limit: msgspec.Raw = _NULL
     spend: msgspec.Raw = _NULL
+
+    @property
+    def is_adjustment(self) -> bool:
+        """Whether a person wrote this settlement. A server too may name a tool `adjustment`."""
+        return self.by is not None and self.event == "call_settled"
 
 
 _decoder = msgspec.json.Decoder(Event)

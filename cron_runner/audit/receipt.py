@@ -1,5 +1,6 @@
 """One run, as its events tell it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.ledger import Account
+from cron_runner.spend.totals import Total, in_usd
 
 Fields = Mapping[str, Any]
 
@@ -27,6 +29,8 @@ class Line:
     message: str = ""
     pricing: str | None = None
     is_approved: bool = False
+    usd: Decimal | None = None
+    """What `cost` is worth, where the rate is known."""
 
     @property
     def is_refused(self) -> bool:
@@ -34,8 +38,11 @@ class Line:
 
     @property
     def verdict(self) -> str:
-        note = self.reason or "approved" * self.is_approved
-        return f"{self.outcome}: {note}" if note else self.outcome
+        if self.reason:
+            return f"{self.outcome}: {self.reason}"
+        if self.is_approved:
+            return f"{self.outcome}: approved"
+        return self.outcome
 
 
 class Receipt:
@@ -45,7 +52,12 @@ class Receipt:
         self.calls: list[Line] = []
         self.in_flight: dict[str, Line] = {}
         self.ledger: dict[str, Account] = {}
+        self.total = Total()
+        """Like the ledger, it includes what a continued run has carried."""
+        self.unlisted: Counter[tuple[str, str]] = Counter()
+        """By server and tool, the calls that had no price and may have cost something."""
         self.warnings: list[Fields] = []
+        self._charged: dict[str, Line] = {}
         self._approved: set[str] = set()
         self._last: Fields = {}
         for event in events:
@@ -59,6 +71,11 @@ class Receipt:
     @property
     def job(self) -> str:
         return str(self._last["job"])
+
+    @property
+    def is_run(self) -> bool:
+        """Whether the events are a run's. Commands such as `adjust` log under an id too."""
+        return bool(self.start or self.end or self.calls)
 
     @property
     def status(self) -> str | None:
@@ -81,26 +98,50 @@ class Receipt:
                 for server, terms in event["limits"].items():
                     carried = Decimal(event.get("carried", {}).get(server, 0))
                     self.ledger[server] = _account(terms, carried)
+                    self.total.add(server, carried, terms["unit"])
             case "call_approved":
                 self._approved.add(event["call_id"])
             case "call_charged":
-                account = self.ledger.setdefault(event["server"], _account(event))
-                account.spent += event["cost"]
-                self.in_flight[event["call_id"]] = self._add_line(event, "unknown")
-            case "call_settled" if line := self.in_flight.get(event["call_id"]):
-                self.ledger[line.server].spent += event["cost"]
-                line.cost += event["cost"]
-                line.total += event["cost"]
+                self._charge(event)
+            case "call_settled" if line := self._charged.get(event["call_id"]):
+                self._settle(line, event)
             case "call_finished" if line := self.in_flight.pop(event["call_id"], None):
                 line.outcome = event["outcome"]
             case "call_refused":
                 self._add_line(event, "refused")
             case "run_finished":
-                self.end = event
-                for server, figures in event["spend"].items():
-                    self.ledger[server] = _account(figures, Decimal(figures["spent"]))
+                self._finish(event)
             case _ if event["level"] != "info":
                 self.warnings.append(event)
+
+    def _charge(self, event: Fields) -> None:
+        self.ledger.setdefault(event["server"], _account(event))
+        self._count(event)
+        line = self._add_line(event, "unknown")
+        self.in_flight[event["call_id"]] = self._charged[event["call_id"]] = line
+        if event.get("unlisted"):
+            self.unlisted[line.server, line.tool] += 1
+
+    def _settle(self, line: Line, event: Fields) -> None:
+        self._count(event)
+        line.cost += event["cost"]
+        line.total += event["cost"]
+        if line.usd is not None:
+            line.usd += _usd(event) or ZERO
+
+    def _count(self, event: Fields) -> None:
+        self.ledger[event["server"]].spent += event["cost"]
+        self.total.add(event["server"], Decimal(event["cost"]), event["unit"], _usd(event))
+
+    def _finish(self, event: Fields) -> None:
+        self.end = event
+        for server, figures in event["spend"].items():
+            self.ledger[server] = _account(figures, Decimal(figures["spent"]))
+        self.total = Total(Decimal(event.get("usd", 0)))
+        # An ending with no `usd` has converted nothing.
+        for server in event.get("unconverted", event["spend"]):
+            account = self.ledger[server]
+            self.total.add(server, account.spent, account.unit)
 
     def _add_line(self, event: Fields, outcome: str) -> Line:
         account = self.ledger.get(event["server"])
@@ -115,9 +156,15 @@ class Receipt:
             event.get("message", ""),
             event.get("pricing"),
             event["call_id"] in self._approved,
+            _usd(event),
         )
         self.calls.append(line)
         return line
+
+
+def _usd(event: Fields) -> Decimal | None:
+    usd = event.get("usd")
+    return in_usd(Decimal(event["cost"]), event["unit"], None if usd is None else Decimal(usd))
 
 
 def _account(figures: Fields, spent: Decimal = ZERO) -> Account:

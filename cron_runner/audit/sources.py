@@ -12,6 +12,8 @@ from pathlib import Path
 MOST_LINE_BYTES = 4 * 2**20
 STDIN = Path("-")
 
+_LONGEST_DELAY = timedelta(days=32)
+"""An adjustment is logged up to a month after the spend that it corrects."""
 _BLOCK_BYTES = 2**18
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -19,9 +21,9 @@ _GZIP_MAGIC = b"\x1f\x8b"
 def day_files(
     folder: Path, since: datetime | None = None, until: datetime | None = None
 ) -> list[Path]:
-    """A state's logs, oldest first. A call may settle on the day after its charge."""
+    """List the logs that may bear on the spend between two times, oldest first."""
     first = f"{since:%Y-%m-%d}" if since else ""
-    last = f"{until + timedelta(days=1):%Y-%m-%d}" if until else f"{date.max}"
+    last = f"{until + _LONGEST_DELAY:%Y-%m-%d}" if until else f"{date.max}"
     paths = sorted(folder.iterdir()) if folder.exists() else []
     return [
         path

@@ -21,8 +21,10 @@ def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
 def _cell(value: Any) -> Any:
     if isinstance(value, Decimal):
         return plain(value)
+    if isinstance(value, list):
+        value = " ".join(value)
     if isinstance(value, str):
         # A server chooses its tools' names, and a spreadsheet would run one that is a formula.
         is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith("\t")
-        return "'" * is_formula + printable(value)
+        return printable(f"'{value}" if is_formula else value)
     return value

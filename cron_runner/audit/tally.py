@@ -1,23 +1,27 @@
 """Adds events up. Spend is the sum of `cost` over `call_charged` and `call_settled`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, Literal
 
-import msgspec
-
-from cron_runner.audit.reader import UNDECODABLE, Event
-from cron_runner.spend.amounts import TOO_LARGE, ZERO
+from cron_runner.audit.listings import Row, adjustment_row, ending_rows, refusal_row, sane
+from cron_runner.audit.reader import Event
+from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import MODEL
+from cron_runner.spend.totals import Total, is_vendor_unit
 
 KEYS = ("job", "server", "tool", "day", "run")
+NO_JOB = "(no job)"
+"""How a report names the job of an adjustment that has none."""
 
-Row = dict[str, Any]
-Detail = Literal["refusals", "endings", "peaks"]
+_FIGURES = ["spent", "calls", "refusals", "unknown", "declared", "reported", "balance_taken"]
+_CONVERSION = ["usd", "unconverted", "unconverted_spent"]
+
+Detail = Literal["refusals", "adjustments", "endings", "peaks"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Scope:
     servers: Sequence[str] = ()
 
     def select(self, events: list[Event]) -> list[Event]:
-        """A settlement and an outcome count when their charge does."""
+        """Keep the events in scope. Settlements, adjustments and outcomes go by `charged_at`."""
         if self.since or self.until:
             first, last = _bound(self.since, ""), _bound(self.until, "~")
             events = [
@@ -37,14 +41,12 @@ class Scope:
         if self.jobs:
             events = [each for each in events if each.job in self.jobs]
         if self.servers:
-            events = [each for each in events if each.server in self.servers or not each.server]
+            events = [
+                each
+                for each in events
+                if each.server in self.servers or each.event == "run_finished"
+            ]
         return events
-
-
-class Account(msgspec.Struct):
-    spent: Decimal
-    spend_limit: Decimal | None
-    unit: str
 
 
 @dataclass(slots=True)
@@ -55,6 +57,25 @@ class _Sums:
     refusals: int = 0
     reported: Decimal | None = None
     taken: Decimal | None = None
+    usd: Decimal = ZERO
+    """Over the events that carry `usd`."""
+    without_usd: Decimal = ZERO
+    """The cost of those that do not."""
+
+    def add_cost(self, event: Event) -> Decimal:
+        """Count the event towards the USD figures, and return its cost."""
+        cost = sane(event.cost)
+        if event.usd is None:
+            self.without_usd += cost
+        else:
+            self.usd += sane(event.usd)
+        return cost
+
+    def add_to(self, total: Total, group: tuple[Any, ...]) -> None:
+        total.usd += self.usd
+        if self.without_usd:
+            _job, server, *_, unit = group
+            total.add(server or "", self.without_usd, unit)
 
 
 class Tally:
@@ -62,9 +83,11 @@ class Tally:
 
     def __init__(self, by: Sequence[str], keeps: Collection[Detail] = ()) -> None:
         self.refusals: list[Row] = []
+        self.adjustments: list[Row] = []
+        """Grants too."""
         self.endings: list[Row] = []
         """One for each limited server of each finished run."""
-        self.peaks: dict[tuple[str, ...], Decimal] = {}
+        self._peaks: dict[tuple[str, ...], Decimal] = {}
         """For each row of `by`, the largest share of a limit that one run used."""
         self._by = by
         self._keeps = keeps
@@ -85,13 +108,15 @@ class Tally:
             if kind == "call_charged":
                 found = sums[group(event)]
                 found.calls += 1
-                found.declared += _sane(event.cost)
+                found.declared += found.add_cost(event)
             elif kind == "call_finished":
                 if event.outcome != "unknown":
                     known.append(group(event))
             elif kind == "call_settled":
+                if event.is_adjustment:
+                    event.run_id = ""  # its id is that of a command, not of a run
                 found = sums[group(event)]
-                found.settled += _sane(event.cost)
+                found.settled += found.add_cost(event)
                 found.reported = _plus(found.reported, event.reported)
             elif kind == "call_refused":
                 sums[group(event)].refusals += 1
@@ -101,84 +126,98 @@ class Tally:
         self._known.update(known)
 
     def rows(self, by: Sequence[str]) -> list[Row]:
-        """Units are never added together."""
+        """Sum by the given keys. Each unit, and each server's credits, has rows of its own."""
         known: Counter[tuple[Any, ...]] = Counter()
         for group, count in self._known.items():
             known[group[:-1]] += count  # an outcome names no unit
-        positions = [*(self._keys.index(key) for key in by), -1]
-        rows: dict[tuple[str, ...], Row] = {}
+        keys, blank = [*self._keys, "unit"], dict.fromkeys(columns(by))
+        groups: defaultdict[tuple[str, ...], list[tuple[Any, ...]]] = defaultdict(list)
+        for group in self._sums:
+            groups[_row_names(dict(zip(keys, group, strict=True)), by)].append(group)
+        rows = []
+        for names in sorted(groups):
+            row, total = blank | _labels(names, by), Total()
+            for group in groups.pop(names):
+                sums = self._sums[group]
+                finished = min(known[group[:-1]], sums.calls)
+                known[group[:-1]] -= finished
+                _add_sums(row, sums, unknown=sums.calls - finished)
+                sums.add_to(total, group)
+            rows.append(row | _conversion(total))
+        return rows
+
+    def total(self) -> Total:
+        total = Total()
         for group, sums in self._sums.items():
-            finished = min(known[group[:-1]], sums.calls)
-            known[group[:-1]] -= finished
-            names = tuple(group[position] or "" for position in positions)
-            row = rows.setdefault(names, dict(zip([*by, "unit"], names, strict=True)))
-            figures = {
-                "spent": sums.declared + sums.settled,
-                "calls": sums.calls,
-                "refusals": sums.refusals,
-                "unknown": sums.calls - finished,
-                "declared": sums.declared,
-            }
-            for name, figure in figures.items():
-                row[name] = row.get(name, 0) + figure
-            row["reported"] = _plus(row.get("reported"), sums.reported)
-            row["balance_taken"] = _plus(row.get("balance_taken"), sums.taken)
-        return [rows[names] for names in sorted(rows)]
+            sums.add_to(total, group)
+        return total
+
+    def peak(self, row: Row) -> Decimal | None:
+        """Return the largest share of a limit that one of the row's runs used."""
+        return self._peaks.get(_row_names(row, self._by))
 
     def _keep_details(self, events: Sequence[Event]) -> None:
         if "refusals" in self._keeps:
-            self.refusals += [_refusal(each) for each in events if each.event == "call_refused"]
-        endings = (row for each in events if each.event == "run_finished" for row in _endings(each))
+            self.refusals += [refusal_row(each) for each in events if each.event == "call_refused"]
+        if "adjustments" in self._keeps:
+            signed = [each for each in events if each.by is not None]
+            self.adjustments += filter(None, map(adjustment_row, signed))
+        endings = (
+            row for each in events if each.event == "run_finished" for row in ending_rows(each)
+        )
         if "endings" in self._keeps:
             self.endings += endings
         elif "peaks" in self._keeps and "tool" not in self._by:  # a tool has no limit
             for ending in endings:
-                row = tuple(ending[key] for key in [*self._by, "unit"])
-                self.peaks[row] = max(self.peaks.get(row, ZERO), ending["share"])
+                names = _row_names(ending, self._by)
+                self._peaks[names] = max(self._peaks.get(names, ZERO), ending["share"])
+
+
+def columns(by: Sequence[str]) -> list[str]:
+    """List the keys of a row, in order. Every row has `server`, to say whose its credits are."""
+    return list(dict.fromkeys([*by, "unit", *_FIGURES, *_CONVERSION, "server"]))
 
 
 def has_vendor_figures(row: Row) -> bool:
     return row["server"] != MODEL and (row["reported"], row["balance_taken"]) != (None, None)
 
 
-def _origin(event: Event) -> Row:
-    return {"timestamp": event.timestamp, "job": event.job, "run": event.run_id}
+def _row_names(fields: Mapping[str, Any], by: Sequence[str]) -> tuple[str, ...]:
+    """Return what tells one row from another: the keys, the unit, and whose unit that is."""
+    owner = fields["server"] if is_vendor_unit(fields["unit"]) else ""
+    return (*[fields[key] or "" for key in by], fields["unit"], owner or "")
 
 
-def _refusal(event: Event) -> Row:
-    return _origin(event) | {
-        "server": event.server,
-        "tool": event.tool,
-        "reason": event.reason,
-        "cost": _sane(event.cost),
-        "spent": _sane(_decode(event.spent, Decimal)),
-        "spend_limit": _sane(_decode(event.spend_limit, Decimal)) or None,
-        "unit": event.unit,
+def _labels(names: tuple[str, ...], by: Sequence[str]) -> Row:
+    *keys, unit, owner = names
+    return {"unit": unit, "server": owner or None} | dict(zip(by, keys, strict=True))
+
+
+def _add_sums(row: Row, sums: _Sums, unknown: int) -> None:
+    figures: Row = {
+        "spent": sums.declared + sums.settled,
+        "calls": sums.calls,
+        "refusals": sums.refusals,
+        "unknown": unknown,
+        "declared": sums.declared,
+    }
+    for name, figure in figures.items():
+        row[name] = (row[name] or 0) + figure
+    row["reported"] = _plus(row["reported"], sums.reported)
+    row["balance_taken"] = _plus(row["balance_taken"], sums.taken)
+
+
+def _conversion(total: Total) -> Row:
+    servers = total.unconverted_servers
+    return {
+        "usd": None if servers and not total.usd else total.usd,  # 0 would read as free
+        "unconverted": servers,
+        "unconverted_spent": sum(total.unconverted.values(), ZERO),
     }
 
 
-def _endings(event: Event) -> Iterator[Row]:
-    for server, account in (_decode(event.spend, dict[str, Account]) or {}).items():
-        if limit := _sane(account.spend_limit):
-            spent = _sane(account.spent)
-            ending = {"day": event.timestamp[:10], "status": event.status, "server": server}
-            figures = {"spent": spent, "spend_limit": limit, "unit": account.unit}
-            yield _origin(event) | ending | figures | {"share": spent / limit}
-
-
-def _decode(raw: msgspec.Raw, kind: Any) -> Any:
-    try:
-        return msgspec.json.decode(raw, type=kind)
-    except UNDECODABLE:
-        return None
-
-
-def _sane(amount: Decimal | None) -> Decimal:
-    return amount if amount and amount.is_finite() and amount.copy_abs() < TOO_LARGE else ZERO
-
-
 def _plus(total: Decimal | None, amount: Decimal | None) -> Decimal | None:
-    return total if amount is None else (total or ZERO) + _sane(amount)
+    return total if amount is None else (total or ZERO) + sane(amount)
 
 
 def _bound(moment: datetime | None, otherwise: str) -> str:

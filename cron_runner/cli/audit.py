@@ -3,37 +3,20 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
-from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from cron_runner.cli import common
-from cron_runner.cli.output import bar, print_json, print_table, warn
-from cron_runner.redaction import printable
+from cron_runner.cli.output import print_json, warn
 from cron_runner.schedule.durations import parse_duration
-from cron_runner.spend.amounts import ZERO, against, plain, rounded
 
 if TYPE_CHECKING:
-    from cron_runner.audit.tally import Row, Tally
+    from cron_runner.audit.tally import Detail, Tally
 
 _KEYS = ("job", "server", "tool", "day", "run")
-_FIGURES = ["spent", "calls", "refusals", "unknown", "declared", "reported", "balance_taken"]
-_REFUSAL = [
-    "timestamp",
-    "job",
-    "run",
-    "server",
-    "tool",
-    "reason",
-    "cost",
-    "spent",
-    "spend_limit",
-    "unit",
-]
 
 
 def _keys(text: str) -> list[str]:
@@ -81,6 +64,7 @@ def _until(text: str) -> datetime:
 @click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job.")
 @click.option("--server", "servers", metavar="NAME", multiple=True, help="Only this server.")
 @click.option("--refusals", is_flag=True, help="List each refusal instead.")
+@click.option("--adjustments", is_flag=True, help="List each adjustment and grant instead.")
 @click.option(
     "--format", "form", type=click.Choice(["table", "json", "csv", "html"]), default="table"
 )
@@ -94,6 +78,7 @@ def audit(
     jobs: Sequence[str],
     servers: Sequence[str],
     refusals: bool,
+    adjustments: bool,
     form: str,
     as_json: bool,
 ) -> None:
@@ -105,12 +90,19 @@ def audit(
     from cron_runner.audit.sources import day_files
     from cron_runner.audit.tally import Scope, Tally
 
+    if refusals and adjustments:
+        raise click.UsageError("give --refusals or --adjustments, not both")
     form = "json" if as_json else form
-    scope, reader = Scope(since, until, jobs, servers), Reader()
+    listing: Detail | None = None
+    if refusals or adjustments:
+        listing = "refusals" if refusals else "adjustments"
     if form == "html":
-        tally = Tally(["day"], keeps=["refusals", "endings"])
+        tally = Tally(["day"], keeps=["refusals", "adjustments", "endings"])
+    elif listing:
+        tally = Tally(by, keeps=[listing])
     else:
-        tally = Tally(by, keeps=["refusals"] if refusals else ["peaks"] if form == "table" else [])
+        tally = Tally(by, keeps=["adjustments", "peaks"] if form == "table" else [])
+    scope, reader = Scope(since, until, jobs, servers), Reader()
     with common.clear_errors():
         places = files or [common.log_folder()]
         paths = [
@@ -122,70 +114,35 @@ def audit(
             tally.add(scope.select(batch))
     for warning in reader.warnings(may_lack_starts=bool(since)):
         warn(warning)
-    _print(tally, by, refusals, form)
+    _print(tally, by, listing, form)
 
 
-def _print(tally: "Tally", by: list[str], refusals: bool, form: str) -> None:
+def _print(tally: "Tally", by: list[str], listing: "Detail | None", form: str) -> None:
+    from cron_runner.audit.listings import ADJUSTMENT_COLUMNS, REFUSAL_COLUMNS
+    from cron_runner.audit.spreadsheet import as_csv
+    from cron_runner.audit.tally import columns
+    from cron_runner.cli.audit_tables import print_adjustments, print_refusals, print_spend
+
     if form == "html":
         from cron_runner.audit.page import as_html
 
         return click.echo(as_html(tally).encode())
-    rows = sorted(tally.refusals, key=itemgetter("timestamp")) if refusals else tally.rows(by)
+    if listing == "refusals":
+        header, rows = REFUSAL_COLUMNS, sorted(tally.refusals, key=itemgetter("timestamp"))
+    elif listing == "adjustments":
+        header, rows = ADJUSTMENT_COLUMNS, sorted(tally.adjustments, key=itemgetter("timestamp"))
+    elif form == "table":
+        return print_spend(tally, by)
+    else:
+        header, rows = columns(by), tally.rows(by)
     if form == "json":
         print_json(rows)
     elif form == "csv":
-        from cron_runner.audit.spreadsheet import as_csv
-
-        click.echo(
-            as_csv(_REFUSAL if refusals else [*by, "unit", *_FIGURES], rows).encode(), nl=False
-        )
-    elif not rows:
-        click.echo("No refusals." if refusals else "No calls.")
-    elif refusals:
-        _print_refusals(rows)
+        click.echo(as_csv(header, rows).encode(), nl=False)
+    elif listing == "refusals":
+        print_refusals(rows)
     else:
-        _print_spend(tally, rows, by)
-
-
-def _print_refusals(rows: list["Row"]) -> None:
-    lines = []
-    for run, refusals in groupby(rows, key=itemgetter("run")):
-        for number, row in enumerate(refusals):
-            if not number:
-                when = row["timestamp"][:16].replace("T", " ")
-                lines.append(f"{when} UTC  {row['job']}, run {run}")
-            spend = against(row["spent"], row["spend_limit"], row["unit"])
-            figures = f"costs {plain(row['cost'])}; spent {spend}"
-            lines.append(f"  {row['server']}/{row['tool']} ({row['reason']}) {figures}")
-    click.echo(printable("\n".join(lines)))
-
-
-def _print_spend(tally: "Tally", rows: list["Row"], by: list[str]) -> None:
-    from cron_runner.audit.tally import has_vendor_figures
-
-    totals: dict[str, Decimal] = {}
-    cells = []
-    for row in rows:
-        totals[row["unit"]] = totals.get(row["unit"], ZERO) + row["spent"]
-        share = tally.peaks.get(tuple(row[key] for key in [*by, "unit"]))
-        gauge = "" if share is None else f"{bar(share, Decimal(1), 8)} {share:.0%}"
-        counts = [row["calls"], row["refusals"] or "", row["unknown"] or ""]
-        cells.append([*_names(row, by), row["spent"], row["unit"], *counts, gauge])
-    names, counted = [key.title() for key in by], ["Calls", "Refused", "Unknown"]
-    print_table([*names, "Spent", "Unit", *counted, "Peak of limit"], cells, ["Spent", *counted])
-    spent = [f"{rounded(total)} {unit}" for unit, total in totals.items() if total]
-    click.echo(f"\nTotal: {printable(', '.join(spent)) or 'nothing'}")
-    if beside := [row for row in tally.rows(["server"]) if has_vendor_figures(row)]:
-        figures = ["Declared", "Reported", "Charged", "Balance fell by"]
-        keys = "server", "unit", "declared", "reported", "spent", "balance_taken"
-        click.echo()
-        print_table(
-            ["Server", "Unit", *figures], [[row[key] for key in keys] for row in beside], figures
-        )
-
-
-def _names(row: "Row", by: list[str]) -> list[Any]:
-    return [row[key][:8] if key == "run" else row[key] for key in by]
+        print_adjustments(rows)
 
 
 COMMANDS = [audit]

@@ -41,10 +41,12 @@ class Progress:
 
     def print_receipt(self, folder: Path, home: Path | None) -> None:
         receipt = self.receipt
-        lines = receipts.spend_lines(receipt)
-        if (error := receipt.end["error"]) and error not in [
-            call.message for call in receipt.calls
-        ]:
+        lines = receipts.spend_lines(receipt) + receipts.total_lines(receipt)
+        # These were shown as they came, but the answer may have pushed them off the screen.
+        warnings = [each for each in receipt.warnings if each["event"] in receipts.SPEND_WARNINGS]
+        lines += map(receipts.warning_line, warnings)
+        said = [call.message for call in receipt.calls] + [each["message"] for each in warnings]
+        if (error := receipt.end["error"]) and error not in said:
             lines += error.splitlines()
         lines += [f"Files: {receipts.short_path(folder)}"] if receipt.calls else []
         if command := receipts.continue_command(receipt, home):
@@ -66,8 +68,8 @@ class Progress:
         if kind in ("call_finished", "call_refused"):
             call = call or receipt.calls[-1]
             self._print(receipts.call_line(call), "" if call.outcome == "ok" else "yellow")
-        for warning in receipts.warning_lines(receipt)[warnings:]:
-            self._print(warning, "yellow")
+        for warning in receipt.warnings[warnings:]:
+            self._print(receipts.warning_line(warning), "yellow")
         if receipt.status:
             self.pause()
         elif self._console.is_terminal:

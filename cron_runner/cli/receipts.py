@@ -4,17 +4,25 @@ import os
 import shlex
 from pathlib import Path
 
-from cron_runner.audit.receipt import Line, Receipt
+from cron_runner.audit.receipt import Fields, Line, Receipt
 from cron_runner.cli.listeners import in_words
 from cron_runner.cli.output import bar
 from cron_runner.schedule.durations import format_duration
 from cron_runner.spend.amounts import ZERO, against, plain, rounded
 from cron_runner.spend.terms import MODEL
 
+SPEND_WARNINGS = ("limit_passed", "balance_mismatch", "reported_missing", "spend_orphaned")
+"""The warnings that put a run's figures in doubt, or its limits."""
+
 
 def call_line(line: Line) -> str:
-    cost = f"{rounded(line.cost)} {line.unit}" if line.cost else "free"
-    notes = [line.pricing, "approved" * line.is_approved]
+    if line.cost:
+        cost = f"{rounded(line.cost)} {line.unit}"
+    elif line.outcome == "error":  # perhaps a paid call that never ran
+        cost = "not charged"
+    else:
+        cost = "free"
+    notes = [line.pricing, "approved" if line.is_approved else None]
     said = "".join(f" ({note})" for note in notes if note)
     return f"{line.outcome:<8} {line.message or f'{line.server}/{line.tool}  {cost}{said}'}"
 
@@ -34,8 +42,17 @@ def spend_lines(receipt: Receipt) -> list[str]:
     ]
 
 
-def warning_lines(receipt: Receipt) -> list[str]:
-    return [f"{event['event']}: {in_words(event)}" for event in receipt.warnings]
+def total_lines(receipt: Receipt) -> list[str]:
+    """Give the total, and the calls that it cannot account for."""
+    lines = [f"Total: {receipt.total.describe()}"]
+    for (server, tool), count in receipt.unlisted.items():
+        calls = "1 call" if count == 1 else f"{count:,} calls"
+        lines.append(f"Counted as free: {calls} to {server}/{tool} (no price, and not read-only)")
+    return lines
+
+
+def warning_line(event: Fields) -> str:
+    return f"{event['event']}: {in_words(event)}"
 
 
 def continue_command(receipt: Receipt, home: Path | None) -> str | None:
@@ -54,7 +71,8 @@ def continue_command(receipt: Receipt, home: Path | None) -> str | None:
             words += ["--spend-limit", f"{server}={plain(wanted)}"]
         elif server in receipt.start.get("spend_limit_overrides", {}):
             words += ["--spend-limit", f"{server}={plain(account.limit or ZERO)}"]
-    words += ["--ask"] * any(line.reason == "untrusted" for line in receipt.calls)
+    if any(line.reason == "untrusted" for line in receipt.calls):
+        words.append("--ask")
     return shlex.join(words)
 
 

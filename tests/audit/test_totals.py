@@ -132,7 +132,7 @@ def test_the_page_and_the_table_show_a_month(home):
     assert not re.search(r"https?:|src=|href=|url\(", page)
     assert all(
         title in page
-        for title in ("Spend per day", "Dearest tools", "came to its limit", "Refusals")
+        for title in ("Spend per day", "Most expensive tools", "came to its limit", "Refusals")
     )
     table = home.cli("audit").stdout
     assert max(map(len, table.splitlines())) <= 80 and "█" in table

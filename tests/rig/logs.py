@@ -31,23 +31,49 @@ JOBS = {
     ),
 }
 """Each with its limit, its runs a day, its calls, and the most calls in a run."""
+RATES = {"renders": Decimal("0.01"), "firecrawl": Decimal("0.005"), "tavily": Decimal("0.008")}
+"""USD for a credit. meshy has no rate."""
 
 
-def run_lines(job, run_id, start, calls, limit=None):
-    """`calls` are (server, tool, cost), a second apart. One that would cross `limit` is refused."""
+def event_line(event, moment, job, run_id, seq=1, level="info", **fields):
+    head = {"v": 1, "event": event, "level": level, "timestamp": timestamp(moment), "job": job}
+    return _encode(head | {"run_id": run_id, "seq": seq} | fields)
+
+
+def adjustment_line(job, run_id, moment, server, cost, charged_at, **fields):
+    names = {"server": server, "tool": "adjustment", "call_id": "a1"}
+    figures = {"cost": cost, "unit": "credits", "charged_at": timestamp(charged_at)}
+    fields = names | figures | {"reason": "price typo", "by": "ada"} | fields
+    return event_line("call_settled", moment, job, run_id, **fields)
+
+
+def grant_line(job, run_id, moment, server, amount):
+    figures = {"server": server, "amount": amount, "unit": "credits" if server else "USD"}
+    return event_line(
+        "budget_granted", moment, job, run_id, **figures, reason="launch week", by="bo"
+    )
+
+
+def run_lines(job, run_id, start, calls, limit=None, rates=None, unit="credits"):
+    """`calls` are (server, tool, cost), a second apart. One that would cross `limit` is refused.
+
+    With no `rates`, not even an empty map, the events have no `usd`, as in older logs.
+    """
+    rates = {} if rates is None else rates | {"model": 1}
     lines, now = [], start
     accounts = {
         server: {
             "spent": 0,
             "spend_limit": 5 if server == "model" else limit,
-            "unit": "USD" if server == "model" else "credits",
+            "unit": "USD" if server == "model" else unit,
         }
         for server, _, _ in calls
     }
 
     def log(event, level="info", **fields):
-        head = {"v": 1, "event": event, "level": level, "timestamp": timestamp(now), "job": job}
-        lines.append(_encode(head | {"run_id": run_id, "seq": len(lines) + 1} | fields))
+        if "cost" in fields and fields["server"] in rates:
+            fields["usd"] = fields["cost"] * rates[fields["server"]]
+        lines.append(event_line(event, now, job, run_id, len(lines) + 1, level, **fields))
 
     log(
         "run_started",
@@ -88,6 +114,11 @@ def run_lines(job, run_id, start, calls, limit=None):
             )
         log("call_finished", **names, outcome="ok", duration_ms=1000, charged_at=charged_at)
     status = "refused" if refusals else "ok"
+    spent = {server: account["spent"] for server, account in accounts.items() if account["spent"]}
+    total = {
+        "usd": sum(spent[server] * rates.get(server, 0) for server in spent),
+        "unconverted": [server for server in spent if server not in rates],
+    }
     log(
         "run_finished",
         status=status,
@@ -95,8 +126,20 @@ def run_lines(job, run_id, start, calls, limit=None):
         refusals=refusals,
         duration_ms=1000 * len(calls),
         error=None,
+        **total if rates else {},
     )
     return lines
+
+
+def write_days(home, lines):
+    """Gives the home a state whose log has each line in the file of its day."""
+    home.config(state_dir="made-up")
+    folder = home.path / "made-up/audit"
+    folder.mkdir(parents=True, exist_ok=True)
+    for line in lines:
+        day = msgspec.json.decode(line)["timestamp"][:10]
+        with (folder / f"{day}.jsonl").open("ab") as file:
+            file.write(line + b"\n")
 
 
 def month_of_runs(folder, first_day, days, scale=1):
@@ -122,7 +165,8 @@ def month_of_runs(folder, first_day, days, scale=1):
                         chance.choice([tools[0], *tools]),
                     ]
                 start = day + timedelta(minutes=chance.randrange(1400))
-                lines += run_lines(job, f"{chance.getrandbits(64):016x}", start, calls, limit)
+                run_id = f"{chance.getrandbits(64):016x}"
+                lines += run_lines(job, run_id, start, calls, limit, RATES)
         (folder / f"{day:%F}.jsonl").write_bytes(b"\n".join(lines) + b"\n")
         events += len(lines)
     return events

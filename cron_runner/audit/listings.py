@@ -1,0 +1,90 @@
+"""Single events as rows: refusals, adjustments and grants, and how near a run came to a limit."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from cron_runner.audit.reader import UNDECODABLE, Event
+from cron_runner.spend.amounts import TOO_LARGE, ZERO
+from cron_runner.spend.totals import in_usd
+
+Row = dict[str, Any]
+
+_ORIGIN = ["timestamp", "job", "run", "server"]
+REFUSAL_COLUMNS = [*_ORIGIN, "tool", "reason", "cost", "spent", "spend_limit", "unit", "usd"]
+ADJUSTMENT_COLUMNS = [*_ORIGIN, "kind", "amount", "unit", "usd", "charged_at", "by", "reason"]
+
+
+class _Account(msgspec.Struct):
+    spent: Decimal
+    spend_limit: Decimal | None
+    unit: str
+
+
+def sane(amount: Decimal | None) -> Decimal:
+    """Return the amount, or 0 for one that only a damaged log could hold."""
+    return amount if amount and amount.is_finite() and amount.copy_abs() < TOO_LARGE else ZERO
+
+
+def refusal_row(event: Event) -> Row:
+    return _origin(event) | {
+        "tool": event.tool,
+        "reason": event.reason,
+        "cost": sane(event.cost),
+        "spent": sane(_decode(event.spent, Decimal)),
+        "spend_limit": sane(_decode(event.spend_limit, Decimal)) or None,
+        "unit": event.unit,
+        "usd": _worth(sane(event.cost), event),
+    }
+
+
+def adjustment_row(event: Event) -> Row | None:
+    """Return the row for an adjustment or a grant, and None for any other event."""
+    if event.event == "budget_granted":
+        # A grant is no spend, so it has no `usd` that a script could add to a total.
+        kind, amount, usd = "grant", sane(event.amount), None
+    elif event.is_adjustment:
+        kind, amount, usd = "adjustment", sane(event.cost), _worth(sane(event.cost), event)
+    else:
+        return None
+    return _origin(event) | {
+        "kind": kind,
+        "amount": amount,
+        "unit": event.unit,
+        "usd": usd,
+        "charged_at": event.charged_at or None,
+        "by": event.by,
+        "reason": event.reason,
+    }
+
+
+def ending_rows(event: Event) -> Iterator[Row]:
+    """Yield a row for each limited server of a `run_finished`."""
+    for server, account in (_decode(event.spend, dict[str, _Account]) or {}).items():
+        if limit := sane(account.spend_limit):
+            spent = sane(account.spent)
+            ending = {"day": event.timestamp[:10], "status": event.status, "server": server}
+            figures = {"spent": spent, "spend_limit": limit, "unit": account.unit}
+            yield _origin(event) | ending | figures | {"share": spent / limit}
+
+
+def _origin(event: Event) -> Row:
+    return {
+        "timestamp": event.timestamp,
+        "job": event.job,
+        "run": event.run_id,
+        "server": event.server,
+    }
+
+
+def _worth(amount: Decimal, event: Event) -> Decimal | None:
+    return in_usd(amount, event.unit, None if event.usd is None else sane(event.usd))
+
+
+def _decode(raw: msgspec.Raw, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except UNDECODABLE:
+        return None
