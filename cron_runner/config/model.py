@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from cron_runner.config.model_entry import ModelEntry
+from cron_runner.config.model_prices import pricing_for, why_unpriced
 from cron_runner.config.nodes import Node
 from cron_runner.config.problems import ConfigError, Problem, collected_in
-from cron_runner.config.providers import PROVIDERS, ApiName, provider_at
+from cron_runner.config.providers import PROVIDERS, provider_at
 from cron_runner.config.settings import validate, without_foreign_keys
 from cron_runner.config.variables import Variables
 from cron_runner.spend.amounts import USD
+from cron_runner.spend.model_pricing import Pricing
 from cron_runner.spend.terms import MODEL, Terms
-from cron_runner.spend.tokens import FREE_OF_CHARGE, Rates, Tariff
+from cron_runner.spend.tokens import FREE_OF_CHARGE
+from cron_runner.spend.usage import ApiName
 
 _HERMES_NAMES = {"default": "name", "model": "name", "api_mode": "api"}
-_PRICE_LINE = "price: {input_per_mtok: 3, output_per_mtok: 15}"
 
 MODEL_KEYS = {*ModelEntry.model_fields, *_HERMES_NAMES, "key_env"}
 
@@ -31,10 +34,20 @@ class Model:
     max_output_tokens: int
     timeout: float
     params: Mapping[str, Any]
-    tariff: Tariff | None
-    """None where the price is unknown, which is allowed only with no limit over the model."""
+    pricing: Pricing
     terms: Terms
-    missing_price: Problem
+    unpriced: Problem | None
+    """Why no hold can bound a request, which is allowed only with no limit over the model."""
+
+    @property
+    def tariff(self) -> Pricing | None:
+        """The pricing, if it covers all that a request can cost."""
+        return None if self.unpriced else self.pricing
+
+    @property
+    def missing_price(self) -> Problem:
+        assert self.unpriced
+        return self.unpriced
 
     @property
     def label(self) -> str:
@@ -42,7 +55,7 @@ class Model:
 
     @property
     def is_free(self) -> bool:
-        return self.tariff == FREE_OF_CHARGE
+        return self.pricing.is_free and not self.unpriced
 
     def url_of(self, path: str) -> str:
         base, mark, query = self.base_url.partition("?")
@@ -133,10 +146,12 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
     if api_key and (provider.key_variables or not api_key.isalpha() or len(api_key) >= 16):
         variables.secrets.add(api_key)  # but not a stand-in such as "ollama"
     api = entry.api or provider.api
-    missing_price = node.problem(
-        f"no price is known for '{name}', so no limit can hold; add its USD for a million "
-        f"tokens to the model map, as in `{_PRICE_LINE}`"
-    )
+    pricing = pricing_for(entry, name, provider_name, base_url, api)
+    if pricing:
+        unpriced = _unbounded(pricing, {"model": name, **entry.params}, node)
+    else:
+        unpriced = node.problem(why_unpriced(name, provider_name, base_url))
+        pricing = Pricing(FREE_OF_CHARGE, reports_its_bill=provider_name == "openrouter")
     return Model(
         name,
         provider_name,
@@ -146,9 +161,22 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
         entry.max_output_tokens,
         entry.timeout,
         entry.params,
-        _tariff(entry, name, provider_name, base_url, api),
+        pricing,
         Terms(MODEL, USD, entry.spend_limit or None, usd_per_unit=Decimal(1)),
-        missing_price,
+        unpriced,
+    )
+
+
+def _unbounded(pricing: Pricing, request: Mapping[str, Any], node: Node) -> Problem | None:
+    """The first thing in the model's name or `params` that no hold can bound."""
+    unknowns = pricing.bound(request, 0, datetime.now(UTC)).unknowns
+    if not unknowns:
+        return None
+    first = unknowns[0]
+    path = ("name",) if first.path == ("model",) else ("params", *first.path)
+    return node.find(path).problem(
+        f"{first.reason}, so no limit can hold; {first.remedy}, "
+        "or run with `spend_limit: 0` and no budget over the model"
     )
 
 
@@ -173,19 +201,3 @@ def _identify(entry: ModelEntry, node: Node) -> tuple[str, str]:
         raise node.error("a custom provider needs a `base_url`; add it")
     is_prefixed = prefix.lower() == provider and (provider != "openrouter" or "/" in rest)
     return provider, rest if is_prefixed and rest else entry.name
-
-
-def _tariff(entry: ModelEntry, name: str, provider: str, url: str, api: ApiName) -> Tariff | None:
-    if "price" in entry.model_fields_set:
-        price = entry.price
-        read, write = price.cache_read_per_mtok, price.cache_write_per_mtok
-        if write is None:  # the Messages API is asked to cache, and a write costs a quarter more
-            write = price.input_per_mtok * Decimal("1.25" if api == "messages" else 1)
-        read = price.input_per_mtok if read is None else read
-        return Rates(price.input_per_mtok, price.output_per_mtok, read, write, write)
-    if PROVIDERS[provider].is_free:
-        return FREE_OF_CHARGE
-    from cron_runner.config.price_list import listed_tariff
-
-    tier = entry.params.get("service_tier")
-    return listed_tariff(name, PROVIDERS[provider].price_list_id, url, tier)

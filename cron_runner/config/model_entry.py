@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from cron_runner.config.providers import ApiName
 from cron_runner.config.settings import Settings
 from cron_runner.config.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
+from cron_runner.spend.surcharges import STANDARD_MODES
+from cron_runner.spend.usage import ApiName
 
 _HERMES_APIS = {
     "chat_completions": "chat",
@@ -42,10 +43,25 @@ def _params(params: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
+def _surcharges(factors: dict[str, dict[str, Decimal]]) -> dict[str, dict[str, Decimal]]:
+    if strays := factors.keys() - STANDARD_MODES.keys():
+        raise ValueError(f"`{min(strays)}` sets no rate; write one of {', '.join(STANDARD_MODES)}")
+    return factors
+
+
+def _factor(factor: Decimal) -> Decimal:
+    if not 1 <= factor <= 1000:
+        raise ValueError("write a factor from 1 to 1000, such as 1.1 for a tenth more")
+    return factor
+
+
 def _key(text: str) -> str:
     if not re.fullmatch("[!-~]+", text.strip()):
         raise ValueError("write the key alone, with no spaces")
     return text.strip()
+
+
+Factor = Annotated[Amount, AfterValidator(_factor)]
 
 
 class TokenPrices(Settings):
@@ -62,7 +78,9 @@ class ModelEntry(Settings):
     api_key: Annotated[Text, AfterValidator(_key)] | None = None
     api: Annotated[ApiName, parsed(_api, ApiName)] | None = None
     max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] = 8192
+    context_window: Annotated[int, Field(ge=1, le=10**8)] | None = None
     timeout: Timeout = 300
     params: Annotated[JsonMap, AfterValidator(_params), NoCostKeys] = {}
     price: TokenPrices = TokenPrices.model_construct()
+    surcharges: Annotated[dict[str, dict[str, Factor]], AfterValidator(_surcharges)] = {}
     spend_limit: Amount = Decimal(5)

@@ -9,20 +9,23 @@ from typing import Any
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
+from cron_runner.config.providers import host_of
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.tokens import Rates
+from cron_runner.spend.tokens import Modes, Rates
 
 _RELEASE_SUFFIX = re.compile(r"([-@](\d{8}|(\d{4}-)?\d\d-\d\d|\d{3,4}|latest|preview|exp))+$")
+# The list has these clouds' global prices, and a region or a deployment may cost more.
+_PRICED_BY_REGION = ("azure", "aws", "google")
+_GLOBAL_HOSTS = ("generativelanguage.googleapis.com", "aiplatform.googleapis.com")
 
 
 @dataclass(frozen=True)
 class ListedTariff:
     model: ModelInfo
-    service_tier: str | None
 
-    def rates(self, input_tokens: int) -> Rates:
+    def rates(self, input_tokens: int, at: datetime, modes: Modes) -> Rates:
         """The list's own `calc_price` gives a cost, where a hold needs the rates."""
-        prices = self.prices()
+        prices = self.prices(at, modes)
 
         def rate(kind: str, otherwise: Decimal) -> Decimal:
             listed: Decimal | TieredPrices | None = prices.get(f"{kind}_mtok")
@@ -36,26 +39,45 @@ class ListedTariff:
         output, read = rate("output", ZERO), rate("cache_read", plain)
         return Rates(plain, output, read, write, rate("cache_write_1h", write))
 
-    def prices(self) -> dict[str, Any]:
-        context = {"service_tier": self.service_tier} if self.service_tier else None
-        return vars(self.model.get_prices(datetime.now(UTC), context))
+    def lists(self, field: str, value: str, at: datetime) -> bool:
+        return any(
+            each.when == {field: value} and (not each.constraint or each.constraint.active(at))
+            for each in self.model.price_variants or ()
+        )
+
+    def search_fee(self, at: datetime) -> Decimal | None:
+        for_a_thousand = self.prices(at, {}).get("web_searches_kcount")
+        return for_a_thousand.scaleb(-3) if isinstance(for_a_thousand, Decimal) else None
+
+    def prices(self, at: datetime, modes: Modes) -> dict[str, Any]:
+        return vars(self.model.get_prices(at, dict(modes)))
 
 
-def listed_tariff(
-    name: str, provider_id: str | None, base_url: str, service_tier: str | None
-) -> ListedTariff | None:
-    name = name.lower()
-    for provider, url in [(provider_id, None)] if provider_id else [(None, base_url), (None, None)]:
-        try:
-            _, model = get_snapshot().find_provider_model(name, None, provider, url)
-        except LookupError:
-            continue
-        tariff = ListedTariff(model, service_tier)
-        # The list has some paid models at zero.
-        is_priced = name.endswith(":free") or tariff.rates(0).output > 0
-        has_other_fees = any(map(tariff.prices().get, ("requests_kcount", "output_reasoning_mtok")))
-        return tariff if is_priced and not has_other_fees and _is_really(model, name) else None
+def seller_at(url: str) -> str | None:
+    """The list's name for the provider at this URL, if the list has that very host's prices."""
+    host = host_of(url)
+    for provider in get_snapshot().providers:
+        match = re.match(provider.api_pattern, url.lower())
+        # A pattern also matches a longer host that only starts like the provider's.
+        if match and (host in match[0] or match[0].endswith(".")):
+            is_regional = provider.id in _PRICED_BY_REGION and host not in _GLOBAL_HOSTS
+            return None if is_regional else provider.id
     return None
+
+
+def listed_tariff(name: str, seller: str | None) -> ListedTariff | None:
+    """The seller's prices for a model or, with no seller, its maker's."""
+    name, now = name.lower(), datetime.now(UTC)
+    try:
+        _, model = get_snapshot().find_provider_model(name, None, seller, None)
+    except LookupError:
+        return None
+    tariff = ListedTariff(model)
+    # The list has some paid models at zero.
+    is_priced = name.endswith(":free") or tariff.rates(0, now, {}).output > 0
+    prices = tariff.prices(now, {})
+    has_other_fees = any(map(prices.get, ("requests_kcount", "output_reasoning_mtok")))
+    return tariff if is_priced and not has_other_fees and _is_really(model, name) else None
 
 
 def _is_really(model: ModelInfo, name: str) -> bool:

@@ -1,10 +1,12 @@
 """The model providers that are known by name."""
 
 from dataclasses import dataclass
-from typing import Literal
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-ApiName = Literal["chat", "responses", "messages"]
+from cron_runner.spend.usage import ApiName
+
+_PRIVATE_DOMAINS = (".internal", ".local", ".lan", ".home.arpa", ".svc")
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,33 @@ def provider_at(url: str) -> str:
     """The hosted provider that a URL belongs to. Anything on loopback may be a proxy."""
     hosted = (name for name, each in PROVIDERS.items() if each.key_variables and each.owns(url))
     return next(hosted, "custom")
+
+
+def is_asked_to_cache(provider: str, name: str, api: ApiName) -> bool:
+    """Whether requests ask for Anthropic's prompt cache. OpenRouter's aliases start with `~`."""
+    is_routed = provider == "openrouter" and name.removeprefix("~").startswith("anthropic/")
+    return api == "messages" or is_routed
+
+
+def host_of(url: str) -> str:
+    return (urlsplit(url).hostname or "").rstrip(".")
+
+
+def is_under(host: str, domain: str) -> bool:
+    return host == domain or host.endswith(f".{domain}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return is_under(host, "localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def is_private(host: str) -> bool:
+    """Whether the host is on this machine or a private network, judged by its name alone."""
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return is_loopback(host) or "." not in host or host.endswith(_PRIVATE_DOMAINS)

@@ -8,7 +8,7 @@ import signal
 
 import apprise
 
-from cron_runner.config.price_list import listed_tariff
+from cron_runner.config.price_list import listed_tariff, seller_at
 from cron_runner.config.settings import Settings
 
 _LAZILY_IMPORTED = (
@@ -31,6 +31,6 @@ for module in _LAZILY_IMPORTED:
 for settings in Settings.__subclasses__():
     settings.model_rebuild()
 mimetypes.init()
-listed_tariff("", None, "", None)  # which loads the list, and compiles its patterns
+listed_tariff("", seller_at(""))  # which loads the list, and compiles its patterns
 apprise.Apprise().add("json://localhost")  # which loads its plugins, and sends nothing
 gc.freeze()  # so that the collector does not touch, and so copy, the shared pages

@@ -2,9 +2,9 @@
 
 import secrets
 from collections.abc import Sequence
-from decimal import Decimal
 
 from cron_runner.config.model import Model
+from cron_runner.config.providers import is_asked_to_cache
 from cron_runner.models.turns import (
     Item,
     Reply,
@@ -13,10 +13,8 @@ from cron_runner.models.turns import (
     ToolSpec,
     bearer,
     function_request,
-    parse_usage,
 )
-from cron_runner.spend.prices import amount_at, look_up
-from cron_runner.spend.tokens import Usage
+from cron_runner.spend.usage import read_report
 
 headers = bearer
 
@@ -40,7 +38,7 @@ def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item
     # OpenAI rejects the old name. Others ignore the new one, which would void the hold.
     is_openai = model.provider == "openai" or ".azure.com/" in model.base_url
     fields: Item = {"max_completion_tokens" if is_openai else "max_tokens": cap}
-    if model.provider == "openrouter" and model.name.startswith("anthropic/"):
+    if is_asked_to_cache(model.provider, model.name, model.api):
         fields["cache_control"] = {"type": "ephemeral"}
     return fields | {"messages": [{"role": "system", "content": system}, *history]}
 
@@ -56,29 +54,10 @@ def reply(body: Item) -> Reply:
         [_request(call) for call in message.get("tool_calls") or ()],
         [message],
         cut_off=finish if finish in ("length", "content_filter", "error") else None,
-        usage=_usage(body.get("usage") or {}),
-        billed_usd=_billed(body.get("usage") or {}),
+        report=read_report("chat", body),
     )
 
 
 def _request(call: Item) -> Request:
     call["id"] = call.get("id") or f"call_{secrets.token_hex(8)}"  # Gemini may send none
     return function_request(call["id"], call["function"])
-
-
-def _usage(usage: Item) -> Usage | None:
-    prompt, completion = usage.get("prompt_tokens"), usage.get("completion_tokens")
-    if isinstance(prompt, int) and isinstance(usage.get("total_tokens"), int):
-        completion = max(completion or 0, usage["total_tokens"] - prompt)  # Gemini's thinking
-    read = look_up(usage, "prompt_tokens_details.cached_tokens")
-    written = look_up(usage, "prompt_tokens_details.cache_write_tokens")
-    return parse_usage(prompt, completion, read or usage.get("prompt_cache_hit_tokens"), written)
-
-
-def _billed(usage: Item) -> Decimal | None:
-    """OpenRouter's own figure. With the user's own provider key, `cost` is only its fee."""
-    cost = amount_at(usage, "cost")
-    if cost is None or not usage.get("is_byok"):
-        return cost
-    upstream = amount_at(usage, "cost_details.upstream_inference_cost")
-    return cost + upstream if upstream else None

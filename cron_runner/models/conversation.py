@@ -4,7 +4,7 @@ The system prompt and the tools stay fixed, and the history is only ever added t
 provider's cache warm and its signed reasoning valid.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -53,9 +53,11 @@ class Conversation:
             self._counted_tokens = reply.usage.input_tokens + reply.usage.output_tokens
             self._counted_bytes = request_bytes
 
-    def body(self, cap: int) -> bytes:
+    def body(self, cap: int, overrides: Mapping[str, object] | None = None) -> bytes:
         fields = self._api.body(self._model, self._system, self._history, cap)
-        return msgspec.json.encode({**self._fixed, **fields, **self._model.params})
+        return msgspec.json.encode(
+            self._fixed | fields | {**self._model.params, **(overrides or {})}
+        )
 
     def most_input_tokens(self, request_bytes: int) -> int:
         """The provider's last count, and a token for each byte added since: none is shorter."""

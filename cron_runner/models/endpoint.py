@@ -22,6 +22,7 @@ _OUT_OF_CREDIT = re.compile(
     r"|spend(ing)?.(limit|cap)|(exceeded your current quota)(?!.*retry in)",
     re.IGNORECASE | re.DOTALL,
 )
+_NO_ROUTE = re.compile(r"No endpoints found.*max.price", re.IGNORECASE)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
@@ -91,6 +92,8 @@ class Endpoint:
         reason = f"HTTP {status}: {' '.join(self._secrets.scrub(str(said)).split())[:300]}"
         if status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(text[:5000])):
             return ModelError(f"the account is out of credit ({reason})", is_final=True)
+        if _NO_ROUTE.search(reason):
+            reason += "; allow dearer routes with a higher `price`, or `params.provider.max_price`"
         return ModelError(
             reason,
             may_be_billed=response.is_success and bool(look_up(document, "usage")),

@@ -11,10 +11,8 @@ from cron_runner.models.turns import (
     Result,
     ToolSpec,
     parse_arguments,
-    parse_usage,
 )
-from cron_runner.spend.prices import look_up
-from cron_runner.spend.tokens import Usage
+from cron_runner.spend.usage import read_report
 
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "pause_turn")
 
@@ -62,13 +60,5 @@ def reply(body: Item) -> Reply:
         ],
         [{"role": "assistant", "content": blocks}] if blocks else [],
         cut_off=stop if stop in _CUT_OFF else None,
-        usage=_usage(body.get("usage") or {}),
+        report=read_report("messages", body),
     )
-
-
-def _usage(usage: Item) -> Usage | None:
-    read = usage.get("cache_read_input_tokens") or 0
-    written = usage.get("cache_creation_input_tokens") or 0
-    total = (usage.get("input_tokens") or 0) + read + written  # `input_tokens` leaves those out
-    for_an_hour = look_up(usage, "cache_creation.ephemeral_1h_input_tokens")
-    return parse_usage(total, usage.get("output_tokens"), read, written, for_an_hour)

@@ -10,9 +10,9 @@ from cron_runner.models.turns import (
     ToolSpec,
     bearer,
     function_request,
-    parse_usage,
 )
 from cron_runner.spend.prices import look_up
+from cron_runner.spend.usage import read_report
 
 headers = bearer
 
@@ -45,7 +45,7 @@ def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item
 
 
 def reply(body: Item) -> Reply:
-    output, usage = body["output"], body.get("usage") or {}
+    output = body["output"]
     parts = [part for item in output if item["type"] == "message" for part in item["content"]]
     is_cut_off = body.get("status") == "incomplete"
     return Reply(
@@ -57,10 +57,5 @@ def reply(body: Item) -> Reply:
         ],
         output,
         cut_off=str(look_up(body, "incomplete_details.reason")) if is_cut_off else None,
-        usage=parse_usage(
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            look_up(usage, "input_tokens_details.cached_tokens"),
-            look_up(usage, "input_tokens_details.cache_write_tokens"),
-        ),
+        report=read_report("responses", body),
     )

@@ -1,14 +1,14 @@
 """What passes between a model and the loop, whatever the API."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import msgspec
 
 from cron_runner.config.model import Model
 from cron_runner.spend.tokens import Usage
+from cron_runner.spend.usage import Report
 
 Item = dict[str, Any]
 """A message, or a part of one, in an API's own form."""
@@ -47,8 +47,11 @@ class Reply:
     items: Sequence[Item] = ()
     """The turn as it came. Sent back unchanged, it keeps its reasoning and signatures."""
     cut_off: str | None = None
-    usage: Usage | None = None
-    billed_usd: Decimal | None = None
+    report: Report = field(default_factory=Report)
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.report.usage
 
 
 class Api(Protocol):
@@ -84,18 +87,6 @@ def function_request(call_id: Any, function: Item) -> Request:
     if not arguments:
         function["arguments"] = "{}"
     return Request(str(call_id), str(function["name"]), arguments)
-
-
-def parse_usage(total_input: Any, output: Any, *cache: Any) -> Usage | None:
-    """None for counts that are missing or make no sense, so that the hold stands."""
-    counts = [total_input, output, *(count or 0 for count in cache)]
-    if not all(type(count) is int and 0 <= count < 10**12 for count in counts) or not total_input:
-        return None
-    usage = Usage(*counts)
-    is_coherent = usage.cache_read_tokens + usage.cache_write_tokens <= usage.input_tokens
-    return (
-        usage if is_coherent and usage.cache_write_1h_tokens <= usage.cache_write_tokens else None
-    )
 
 
 def bearer(api_key: str | None) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import anyio
@@ -14,9 +15,9 @@ from cron_runner.models.endpoint import Endpoint, ModelError
 from cron_runner.models.turns import Reply, Result
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.calls import Charge
+from cron_runner.spend.model_pricing import Bound
 from cron_runner.spend.prices import Price
 from cron_runner.spend.terms import MODEL, Rule
-from cron_runner.spend.tokens import FREE_OF_CHARGE
 
 BACKOFF_SECONDS = 0.5, 2, 6
 LONGEST_WAIT_SECONDS = 60
@@ -27,7 +28,6 @@ class MeteredModel:
         self, model: Model, conversation: Conversation, endpoint: Endpoint, meter: Meter
     ) -> None:
         self._model = model
-        self._tariff = model.tariff or FREE_OF_CHARGE
         self._conversation = conversation
         self._endpoint = endpoint
         self._meter = meter
@@ -47,7 +47,10 @@ class MeteredModel:
 
     async def _request(self) -> Reply:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        hold, body = self._hold()
+        bound, body = self._bound()
+        hold, cap = self._hold(bound)
+        if cap != self._model.max_output_tokens or bound.fields(cap):
+            body = self._conversation.body(cap, bound.fields(cap))
         async with self._meter.sending(hold) as finish:
             try:
                 reply = await self._endpoint.post(body)
@@ -58,36 +61,38 @@ class MeteredModel:
                     self._settle(hold, ZERO)
                 raise
             finish |= {"outcome": "ok", **(vars(reply.usage) if reply.usage else {})}
-            self._settle(hold, self._true_cost(reply))
+            bill = self._model.pricing.bill(bound, cap, reply.report, datetime.now(UTC))
+            if bill.modes:
+                finish["modes"] = list(bill.modes)
+            if reply.usage or bill.cost != hold.cost:
+                self._settle(hold, bill.cost)
+        if bill.error:
+            raise Stop("failed", bill.error)
         self._conversation.add_reply(reply, len(body))
         return reply
 
-    def _hold(self) -> tuple[Charge, bytes]:
-        wanted = self._model.max_output_tokens
-        body = self._conversation.body(wanted)
+    def _bound(self) -> tuple[Bound, bytes]:
+        model = self._model
+        body = self._conversation.body(model.max_output_tokens)
         tokens = self._conversation.most_input_tokens(len(body))
-        rates = self._tariff.rates(tokens)
-        cap = rates.cap_within(self._meter.gate.ledger[MODEL].left, tokens, wanted)
+        # Our own history and tools are plain text and functions, so only these can add a cost.
+        request = {"model": model.name, **model.params}
+        return model.pricing.bound(request, tokens, datetime.now(UTC)), body
+
+    def _hold(self, bound: Bound) -> tuple[Charge, int]:
+        cap = bound.cap_within(self._meter.gate.ledger[MODEL].left, self._model.max_output_tokens)
         while True:  # the cap falls each time, to what another budget has left
-            price = Price(high=rates.worst_case(tokens, cap), reported_final=True)
+            price = Price(high=bound.worst_case(cap), reported_final=True)
             rule = Rule(MODEL, self._model.name, price)
             verdict = self._meter.admit(self._meter.new_call(rule, {}))
             if isinstance(verdict, Charge):
-                return verdict, body if cap == wanted else self._conversation.body(cap)
-            smaller = rates.cap_within(verdict.budget.left, tokens, cap) if verdict.budget else cap
+                return verdict, cap
+            smaller = bound.cap_within(verdict.budget.left, cap) if verdict.budget else cap
             if smaller == cap:
                 self._meter.refuse(verdict)
-                raise Stop("refused", verdict.message)
+                raise Stop("refused", f"{verdict.message} {bound.note}".rstrip())
             cap = smaller
 
-    def _true_cost(self, reply: Reply) -> Decimal | None:
-        if reply.billed_usd is not None and self._model.provider == "openrouter":
-            return reply.billed_usd
-        return (
-            self._tariff.rates(reply.usage.input_tokens).cost(reply.usage) if reply.usage else None
-        )
-
-    def _settle(self, hold: Charge, cost: Decimal | None) -> None:
-        """With no word of the cost, the hold stands."""
-        if cost is not None and (cost or hold.cost):
+    def _settle(self, hold: Charge, cost: Decimal) -> None:
+        if cost or hold.cost:
             self._meter.settle(hold, cost)

@@ -1,12 +1,15 @@
-"""What a model request costs: its worst case before it is sent, and its true cost after."""
+"""Counts of tokens, and the rates at which they are billed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Protocol
 
 from cron_runner.spend.amounts import ZERO
 
-LEAST_OUTPUT_TOKENS = 1024
+Modes = Mapping[str, str]
+"""Request fields that change the rates, with their values, as in `{"speed": "fast"}`."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,6 @@ class Rates:
     cache_write: Decimal = ZERO
     cache_write_1h: Decimal = ZERO
 
-    def rates(self, input_tokens: int) -> "Rates":
-        """Fixed rates are a tariff with one tier."""
-        return self
-
     def cost(self, usage: Usage) -> Decimal:
         uncached = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
         return (
@@ -44,21 +43,30 @@ class Rates:
             + usage.cache_write_1h_tokens * self.cache_write_1h
         ).scaleb(-6)
 
-    def worst_case(self, input_tokens: int, cap: int) -> Decimal:
+    def worst_case(self, input_tokens: int, output_tokens: int) -> Decimal:
+        """The cost if all of the input is of its dearest kind."""
         dearest = max(self.input, self.cache_read, self.cache_write, self.cache_write_1h)
-        return (input_tokens * dearest + cap * self.output).scaleb(-6)
+        return (input_tokens * dearest + output_tokens * self.output).scaleb(-6)
 
-    def cap_within(self, left: Decimal | None, input_tokens: int, wanted: int) -> int:
-        """The wanted cap, shrunk to what is left, but never so far that answers are useless."""
-        if left is None or not self.output:
-            return wanted
-        affordable = int((left - self.worst_case(input_tokens, 0)).scaleb(6) / self.output)
-        return min(wanted, max(affordable, LEAST_OUTPUT_TOKENS))
+    def times(self, factor: Decimal) -> "Rates":
+        return Rates(*(rate * factor for rate in vars(self).values()))
+
+    def at_least(self, other: "Rates") -> "Rates":
+        """The higher of the two rates for each kind of token."""
+        return Rates(*map(max, vars(self).values(), vars(other).values()))
 
 
 FREE_OF_CHARGE = Rates()
 
 
 class Tariff(Protocol):
-    def rates(self, input_tokens: int) -> Rates:
-        """For a request of this size, sent now. Long requests can cost more for each token."""
+    """One model's entry in a price list."""
+
+    def rates(self, input_tokens: int, at: datetime, modes: Modes) -> Rates:
+        """The rates for a request of this size, time and modes. Unlisted modes change nothing."""
+
+    def lists(self, field: str, value: str, at: datetime) -> bool:
+        """Whether the list has rates for this mode."""
+
+    def search_fee(self, at: datetime) -> Decimal | None:
+        """USD for one web search by the provider, if it is listed."""

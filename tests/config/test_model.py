@@ -78,6 +78,68 @@ def test_an_unpriced_model_runs_only_with_no_limit_over_it(faults):
     assert "no price is known" in faults(job, "budgets: [{limit: 5, per: day}]")
 
 
+OWN_PRICE = "price: {input_per_mtok: 1, output_per_mtok: 2}"
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("ollama/glm-4.6:cloud", "in Ollama's cloud"),
+        ("ollama/gpt-oss:120b-cloud", "in Ollama's cloud"),
+        ("{name: ollama/gemma4, base_url: 'https://ollama.com/v1'}", "in Ollama's cloud"),
+        ("{name: gpt-5, base_url: 'https://llm.example.com'}", "input_per_mtok: 1.25"),
+        ("{name: gpt-5, base_url: 'http://10.0.0.5/v1'}", "at 10.0.0.5, which need not"),
+        ("{name: gpt-5, provider: openai, base_url: 'https://eu.api.openai.com/v1'}", "need not"),
+        ("{name: gpt-5, base_url: 'https://api.openai.com.example.com/v1'}", "need not"),
+        ("{name: gpt-5, base_url: 'https://mine.openai.azure.com/openai/v1'}", "need not"),
+        ("{name: gemini-2.5-pro, base_url: 'https://us-east5-aiplatform.googleapis.com'}", "need"),
+        ("{name: openai/gpt-5, params: {service_tier: ultrafast}}", "{ultrafast: 2}}`"),
+        (f"{{name: anthropic/new, params: {{speed: fast}}, {OWN_PRICE}}}", "`speed: fast`"),
+        (f"{{name: openrouter/openai/gpt-5:online, {OWN_PRICE}}}", "own tools"),
+        (f"{{name: grok-9, base_url: 'https://api.x.ai/v1', {OWN_PRICE}}}", "`context_window`"),
+        ("openai/gpt-5-search-api", "own tools"),
+        ("{name: openrouter/openai/gpt-5, params: {plugins: [{id: web}]}}", "own tools"),
+        ("{name: openai/gpt-5, params: {web_search_options: {}}}", "own tools"),
+        ("{name: openai/gpt-5, params: {previous_response_id: r}}", "stored"),
+        ("{name: openai/gpt-5, params: {prediction: {content: x}}}", "beyond the cap"),
+        ("{name: openai/gpt-5, params: {modalities: [text, audio]}}", "other than those for text"),
+        ("{name: anthropic/claude-opus-5, params: {fallbacks: default}}", "another model"),
+    ],
+)
+def test_a_cost_that_is_not_known_is_an_error_only_under_a_limit(faults, written, said):
+    job = f"prompt: Go.\nmodel: {written}"
+    assert said in faults(job)
+    assert not faults(job, "model: {spend_limit: 0}")
+    assert said in faults(job, "model: {spend_limit: 0}\nbudgets: [{limit: 5, per: day}]")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "{name: claude-sonnet-4-5, base_url: 'http://localhost:9'}",
+        "{name: claude-sonnet-4-5, base_url: 'http://[::1]:9'}",
+        "{name: claude-sonnet-4-5, provider: anthropic, base_url: 'http://litellm:4000'}",
+        "{name: gpt-5, provider: openai, base_url: 'http://10.0.0.5/v1'}",
+        "{name: anthropic/claude-sonnet-4-5, base_url: 'http://127.0.0.1:9'}",
+        "{name: grok-4.7, base_url: 'https://api.x.ai/v1'}",
+        "{name: openai/gpt-oss-120b, base_url: 'https://api.groq.com/openai/v1'}",
+        "{name: ollama/qwen3, base_url: 'https://gpu.example.com/v1', params: {speed: fast}}",
+        "{name: openrouter/openai/gpt-5, params: {plugins: [{id: response-healing}]}}",
+        "{name: openai/gpt-5, params: {service_tier: flex, modalities: [text]}}",
+    ],
+)
+def test_a_host_whose_price_is_known_needs_none_written(faults, written):
+    assert not faults(f"prompt: Go.\nmodel: {written}")
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [("{speed: {fast: 0.1}}", "a factor from 1"), ("{sped: {fast: 2}}", "`sped` sets no rate")],
+)
+def test_a_slip_in_surcharges_is_an_error(faults, written, said):
+    assert said in faults(f"prompt: Go.\nmodel: {{name: openai/gpt-5, surcharges: {written}}}")
+
+
 def test_another_model_inherits_the_limit_and_nothing_else(plan):
     same = plan("prompt: Go.\nmodel: {max_output_tokens: 2000}", CUSTOM).model
     assert (same.api_key, same.max_output_tokens) == ("key-for-m-1", 2000)
@@ -104,14 +166,12 @@ def test_a_typo_under_the_shared_model_matters_only_to_jobs_with_a_model(faults,
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "google", "deepseek", "openrouter"])
 def test_our_rates_give_the_price_lists_own_cost_and_a_hold_covers_it(provider):
     models = get_snapshot().find_provider(None, provider, None).models
-    tariffs = [tariff for each in models if (tariff := listed_tariff(each.id, provider, "", None))]
+    tariffs = [tariff for each in models if (tariff := listed_tariff(each.id, provider))]
     assert len(tariffs) > len(models) / 2
+    now = datetime.now(UTC)
     for tariff in tariffs:
         for usage in Usage(1000, 70, 300, 200, 50), Usage(900_000, 70, 1000):
-            rates, prices = (
-                tariff.rates(usage.input_tokens),
-                tariff.model.get_prices(datetime.now(UTC)),
-            )
+            rates, prices = tariff.rates(usage.input_tokens, now, {}), tariff.model.get_prices(now)
             assert (
                 rates.cost(usage)
                 == prices.calc_price(genai_prices.Usage(**vars(usage)))["total_price"]

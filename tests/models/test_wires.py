@@ -9,6 +9,7 @@ import pytest
 from cron_runner.models import chat
 from cron_runner.models.schemas import adapt
 from cron_runner.spend.tokens import Usage
+from cron_runner.spend.usage import Report, StreamedReport
 
 ANSWER = {"choices": [{"message": {"role": "assistant", "content": "Hi."}}]}
 
@@ -40,8 +41,47 @@ def test_usage_counts_thinking_and_caches_or_is_distrusted(usage, expected):
 
 def test_openrouters_cost_includes_the_upstream_bill_for_an_own_key():
     usage = {"cost": 0.01, "cost_details": {"upstream_inference_cost": 0.2}}
-    assert chat.reply(ANSWER | {"usage": usage}).billed_usd == Decimal("0.01")
-    assert chat.reply(ANSWER | {"usage": usage | {"is_byok": True}}).billed_usd == Decimal("0.21")
+    assert chat.reply(ANSWER | {"usage": usage}).report.billed_usd == Decimal("0.01")
+    assert chat.reply(ANSWER | {"usage": usage | {"is_byok": True}}).report.billed_usd == Decimal(
+        "0.21"
+    )
+
+
+STREAMS = {
+    "chat": [
+        {"choices": [{"delta": {}}], "usage": {"prompt_tokens": 10, "completion_tokens": 1}},
+        {"choices": [{"finish_reason": "stop"}], "usage": None, "service_tier": "priority"},
+        {"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 70}},
+    ],
+    "responses": [
+        {"type": "response.created", "response": {"service_tier": "auto", "usage": None}},
+        {
+            "type": "response.incomplete",
+            "response": {
+                "service_tier": "priority",
+                "usage": {"input_tokens": 10, "output_tokens": 70},
+            },
+        },
+    ],
+    "messages": [
+        {
+            "type": "message_start",
+            "message": {"usage": {"input_tokens": 10, "output_tokens": 1, "speed": "fast"}},
+        },
+        {"type": "ping"},
+        {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 70}},
+    ],
+}
+
+
+@pytest.mark.parametrize("api", STREAMS)
+def test_a_stream_reports_its_usage_only_once_it_is_final(api):
+    stream = StreamedReport(api)
+    for event in STREAMS[api]:
+        assert stream.report().usage is None
+        stream.add(event)
+    modes = {"speed": "fast"} if api == "messages" else {"service_tier": "priority"}
+    assert stream.report() == Report(Usage(10, 70), modes)
 
 
 def test_geminis_turn_keeps_its_signature_and_gains_ids():
