@@ -4,7 +4,7 @@ NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 	@modelcontextprotocol/server-filesystem@2026.8.31 firecrawl-mcp@3.22.4 \
 	@meshy-ai/meshy-mcp-server@0.5.2 tavily-mcp@0.2.22
 
-.PHONY: demo test lint chaos bench npm-servers units
+.PHONY: demo test lint chaos power-cuts bench npm-servers units
 
 # Exit code 3 says that a call was refused, which is what the demo is there to show.
 demo: .venv/.installed
@@ -21,6 +21,9 @@ lint: .venv/.dev
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+power-cuts: .venv/.dev
+	$(BIN)/python -m tests.power --guest .cache/guest $(ARGS)
 
 bench: .venv/.dev .cache/openai-agents/.installed .cache/pydantic-ai/.installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)

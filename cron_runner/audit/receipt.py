@@ -82,6 +82,16 @@ class Receipt:
         return self.end.get("status")
 
     @property
+    def refusals(self) -> list[str]:
+        """Their messages."""
+        return [line.message for line in self.calls if line.is_refused]
+
+    @property
+    def limits_passed(self) -> list[str]:
+        """Their messages."""
+        return [each["message"] for each in self.warnings if each["event"] == "limit_passed"]
+
+    @property
     def duration_ms(self) -> int:
         if self.end or not self.start:
             return int(self.end.get("duration_ms", 0))
@@ -98,7 +108,8 @@ class Receipt:
                 for server, terms in event["limits"].items():
                     carried = Decimal(event.get("carried", {}).get(server, 0))
                     self.ledger[server] = _account(terms, carried)
-                    self.total.add(server, carried, terms["unit"])
+                    usd = event.get("carried_usd", {}).get(server)
+                    self.total.add(server, carried, terms["unit"], usd)
             case "call_approved":
                 self._approved.add(event["call_id"])
             case "call_charged":

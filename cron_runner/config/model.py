@@ -40,16 +40,6 @@ class Model:
     """Why no hold can bound a request, which is allowed only with no limit over the model."""
 
     @property
-    def tariff(self) -> Pricing | None:
-        """The pricing, if it covers all that a request can cost."""
-        return None if self.unpriced else self.pricing
-
-    @property
-    def missing_price(self) -> Problem:
-        assert self.unpriced
-        return self.unpriced
-
-    @property
     def label(self) -> str:
         return f"{self.provider}/{self.name}"
 

@@ -60,9 +60,9 @@ def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
     if not problems:
         with collected_in(problems):
             terms |= _new_limits(terms, overrides.spend_limits)
-    if model and not model.tariff:
+    if model and model.unpriced:
         is_limited = terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)
-        problems += [model.missing_price] if is_limited else []
+        problems += [model.unpriced] if is_limited else []
     return Plan(job, selection, model, terms, budgets, problems)
 
 

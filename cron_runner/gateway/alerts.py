@@ -23,12 +23,11 @@ class Alert(Protocol):
 
 class Alerts:
     def __init__(self, charges: Charges, alert: Alert) -> None:
-        self.passed: dict[Budget | str, str] = {}
-        """Each budget, or server's limit, that the run has passed, with the message."""
         self.approved: dict[str, Decimal] = {}
         """By server, how far past its limit a person has let the spend go."""
         self._charges = charges
         self._alert = alert
+        self._passed: set[Budget | str] = set()
         self._watched: dict[Budget, None] = {}
         self._unchecked: dict[Budget, Charge] = {}
 
@@ -90,8 +89,8 @@ class Alerts:
                 self._note_passed(budget, message, is_shared=not budget.job, **fields)
 
     def _note_passed(self, limit: Budget | str, message: str, **fields: Any) -> None:
-        if limit not in self.passed:
-            self.passed[limit] = message
+        if limit not in self._passed:
+            self._passed.add(limit)
             self._alert("limit_passed", message, **fields)
 
     def _warn_if_nearly_spent(self, budget: Budget, now: datetime) -> None:

@@ -43,8 +43,6 @@ class Meter:
     ) -> None:
         self.gate = gate
         self.alerts = alerts
-        self.refusals: list[str] = []
-        """Their messages."""
         self._job = job
         self._budgets = budgets
         self._charges = charges
@@ -85,7 +83,6 @@ class Meter:
     def refuse(self, refusal: Refusal) -> None:
         names, figures = refusal.call.names, refusal.figures
         self._log.warning("call_refused", **names, **figures, message=refusal.message)
-        self.refusals.append(refusal.message)
 
     @asynccontextmanager
     async def sending(

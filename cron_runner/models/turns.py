@@ -7,13 +7,12 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from cron_runner.config.model import Model
+from cron_runner.spend.arguments import is_shallow
 from cron_runner.spend.tokens import Usage
 from cron_runner.spend.usage import Report
 
 Item = dict[str, Any]
 """A message, or a part of one, in an API's own form."""
-
-MOST_ARGUMENT_DEPTH = 100
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def parse_arguments(written: Any) -> dict[str, Any] | None:
             return None
     elif written is None or isinstance(written, str):
         return {}
-    return written if isinstance(written, dict) and _fits(written, MOST_ARGUMENT_DEPTH) else None
+    return written if isinstance(written, dict) and is_shallow(written) else None
 
 
 def function_request(call_id: Any, function: Item) -> Request:
@@ -91,10 +90,3 @@ def function_request(call_id: Any, function: Item) -> Request:
 
 def bearer(api_key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {api_key}"} if api_key else {}
-
-
-def _fits(value: Any, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_fits(child, depth - 1) for child in children)

@@ -79,7 +79,7 @@ def _open_conversation(
 ) -> Conversation:
     plan, past = run.plan, run.folder.past
     terms = prompts.terms(
-        plan, run.record.ledger, tools, [*plan.selection.skipped, *roster.failures]
+        plan, run.meter.gate.ledger, tools, [*plan.selection.skipped, *roster.failures]
     )
     system = past.system or prompts.system(datetime.now(plan.job.zone), terms)
     conversation = Conversation(model, system, [tool.spec for tool in tools.values()])

@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+from cron_runner.audit.receipt import Receipt
 from cron_runner.config.jobs import Job
 from cron_runner.config.known_terms import KnownTerms
 from cron_runner.config.plan import Plan, make_plan
 from cron_runner.config.problems import ConfigError
 from cron_runner.ending import Ending, Stop
-from cron_runner.events import LogError, open_log, timestamp
+from cron_runner.events import Event, LogError, open_log, timestamp
 from cron_runner.gateway.alerts import Alerts
 from cron_runner.gateway.meter import Meter
 from cron_runner.run.claim import Claim
@@ -39,17 +40,22 @@ def carry_out(state: State, job: Job, order: Order, claim: Claim, notices: Notic
     started = time.monotonic()
     if claim.marker:
         claim.marker.exit_after(job.entry.timeout)
-    log = open_log(state.logs, job.name, claim.run_id, state.secrets, order.listener)
-    record = Record(claim.run_id, job, state, log, notices, claim.marker)
+    receipt = Receipt()
+
+    def listener(event: Event, line: bytes) -> None:
+        receipt.add(event)
+        order.listener(event, line)
+
+    log = open_log(state.logs, job.name, claim.run_id, state.secrets, listener)
+    record = Record(claim.run_id, job, state, log, notices, claim.marker, receipt)
     with StopSignals(deadline=started + job.entry.timeout) as signals:
         try:
             ending = _perform(record, order, claim, signals)
         except Exception as error:
             ending = _ending_for(error)
-        if record.meter and record.meter.alerts.passed and ending.status in ("ok", "refused"):
-            error_text = "\n".join(record.meter.alerts.passed.values())
-            ending = replace(ending, status="failed", error=error_text)
-        if ending.status == "ok" and record.refusals:
+        if receipt.limits_passed and ending.status in ("ok", "refused"):
+            ending = replace(ending, status="failed", error="\n".join(receipt.limits_passed))
+        if ending.status == "ok" and receipt.refusals:
             ending = replace(ending, status="refused")
         ending = record.close(ending, round((time.monotonic() - started) * 1000))
     expire_folders(state, job, datetime.now(UTC))
@@ -82,17 +88,16 @@ def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -
     known = KnownTerms(state.home, plan)
     charges = Charges(state.store, known.usd_rate, previous.chain if previous else record.run_id)
     carried = charges.by_server() if previous else {}
-    record.ledger = open_ledger(plan.terms.values(), carried)
-    record.terms = plan.terms
     _announce(record, order, claim, plan, carried)
     record.log.flush()  # or a power cut could give the slot back
     record.notices.ping(record.job, record.log, "start")
     past, alerts = order.past or Past(), Alerts(charges, record.alert)
-    gate = Gate(plan.terms, record.ledger, past.not_to_repeat)
-    record.meter = Meter(
-        record.job.name, gate, plan.budgets, charges, state.replay, record.log, alerts
+    gate = Gate(
+        plan.terms,
+        open_ledger(plan.terms.values(), carried),
+        past.unseen if plan.model else past.unknown,
     )
-    record.refusals = record.meter.refusals
+    meter = Meter(record.job.name, gate, plan.budgets, charges, state.replay, record.log, alerts)
     with (
         closing(RunFolder(state.runs / record.run_id, state.secrets, past)) as folder,
         closing(alerts),
@@ -103,18 +108,18 @@ def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -
         plan.require_sound()
         for orphan in find_orphans(plan.budgets, known, charges, datetime.now(UTC)):
             record.log.warning("spend_orphaned", **orphan.figures, message=orphan.message)
-        return work(Run(record, order, plan, folder, record.meter), signals)
+        return work(Run(record, order, plan, folder, meter), signals)
 
 
 def _announce(
     record: Record, order: Order, claim: Claim, plan: Plan | None, carried: dict[str, Decimal]
 ) -> None:
+    terms = plan.terms if plan else {}
     fields: dict[str, Any] = {
         "trigger": order.trigger,
         "model": plan.model.label if plan and plan.model else None,
         "limits": {
-            server: {"spend_limit": account.limit, "unit": account.unit}
-            for server, account in record.ledger.items()
+            server: {"spend_limit": each.limit, "unit": each.unit} for server, each in terms.items()
         },
     }
     if plan and plan.budgets:
@@ -123,6 +128,10 @@ def _announce(
         fields["slot"] = timestamp(claim.due.slot)
     if order.previous:
         fields |= {"continues": order.previous.run_id, "carried": carried}
+        worth = {
+            name: each.in_usd(carried[name]) for name, each in terms.items() if name in carried
+        }
+        fields["carried_usd"] = {name: usd for name, usd in worth.items() if usd is not None}
     if order.overrides.spend_limits:
         fields["spend_limit_overrides"] = dict(order.overrides.spend_limits)
     if order.person:

@@ -1,20 +1,17 @@
 """A run's news and its ending, in the log, the store and the notices."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from cron_runner.audit.receipt import Receipt
 from cron_runner.config.jobs import Job
 from cron_runner.ending import Ending
 from cron_runner.events import Log, LogError
-from cron_runner.gateway.meter import Meter
 from cron_runner.run.marker import Marker
 from cron_runner.run.notices import Notices
 from cron_runner.run.state import State
 from cron_runner.spend.amounts import against
-from cron_runner.spend.ledger import Ledger
-from cron_runner.spend.terms import Terms
 from cron_runner.store import pauses
 from cron_runner.store.engine import StoreError
 
@@ -27,11 +24,8 @@ class Record:
     log: Log
     notices: Notices
     marker: Marker | None
-    ledger: Ledger = field(default_factory=dict)
-    refusals: list[str] = field(default_factory=list)
-    """Their messages."""
-    terms: Mapping[str, Terms] = field(default_factory=dict)
-    meter: Meter | None = None
+    receipt: Receipt
+    """What the run's events so far come to."""
 
     def alert(self, event: str, message: str, *, is_shared: bool = False, **fields: Any) -> None:
         """News that the operator must hear, whatever `notify.when` says."""
@@ -41,7 +35,7 @@ class Record:
 
     def close(self, ending: Ending, duration_ms: int) -> Ending:
         """Log the ending, and free the job's lock. The marker stays if the log fails."""
-        is_logged = True
+        is_logged, details = True, self._details()
         with self.log.listener_deferred():
             with suppress(StoreError, LogError):
                 self._count_failure(ending)
@@ -57,14 +51,14 @@ class Record:
             self.state.store.close()
         if self.marker:
             self.marker.release(has_ending=is_logged)
-        self.notices.report(self.job, self.log, ending, self._details())
+        self.notices.report(self.job, self.log, ending, details)
         return ending
 
     def _count_failure(self, ending: Ending) -> None:
         store, job = self.state.store, self.job
         if ending.status == "ok":
             pauses.forget_failures(store, job.name)
-        has_paid = any(account.spent for account in self.ledger.values())
+        has_paid = any(account.spent for account in self.receipt.ledger.values())
         is_scheduled = self.marker and self.marker.facts.trigger != "manual"
         if not (has_paid and is_scheduled and ending.exit_code == 1):
             return
@@ -80,23 +74,27 @@ class Record:
 
     def _log(self, ending: Ending, duration_ms: int) -> None:
         write = {"ok": self.log.info, "skipped": self.log.info, "refused": self.log.warning}
-        spend = {
-            server: {"spent": account.spent, "spend_limit": account.limit, "unit": account.unit}
-            for server, account in self.ledger.items()
-        }
+        receipt = self.receipt
         write.get(ending.status, self.log.error)(
             "run_finished",
             status=ending.status,
-            spend=spend,
-            refusals=len(self.refusals),
+            spend={server: account.figures for server, account in receipt.ledger.items()},
+            usd=receipt.total.usd,
+            unconverted=receipt.total.unconverted_servers,
+            refusals=len(receipt.refusals),
             duration_ms=duration_ms,
             error=ending.error,
         )
 
     def _details(self) -> list[str]:
-        spend = [
-            f"Spent on {server}: {against(account.spent, account.limit, account.unit)}"
-            for server, account in self.ledger.items()
-        ]
-        refusals = [*dict.fromkeys(self.refusals)][:5]
-        return [*refusals, *spend, f"Details: cron-runner show {self.run_id}"]
+        receipt = self.receipt
+        lines = [*dict.fromkeys(receipt.refusals)][:5]
+        for server, account in receipt.ledger.items():
+            lines.append(
+                f"Spent on {server}: {against(account.spent, account.limit, account.unit)}"
+            )
+        if receipt.total.usd:
+            lines.append(f"Total: {receipt.total.describe()}")
+        for (server, tool), count in receipt.unlisted.items():
+            lines.append(f"Calls to {server}/{tool}, which has no price: {count}")
+        return [*lines, f"Details: cron-runner show {self.run_id}"]

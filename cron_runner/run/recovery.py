@@ -28,8 +28,7 @@ def write_ending(state: State, marker: Marker, listener: Listener, notices: Noti
         ending = Ending("timed_out", "the run was stuck past its timeout, and was killed")
     else:
         ending = Ending("interrupted", "the run was killed before it could end")
-    refusals = [call.message for call in receipt.calls if call.is_refused]
-    record = Record(facts.run_id, job, state, log, notices, marker, receipt.ledger, refusals)
+    record = Record(facts.run_id, job, state, log, notices, marker, receipt)
     with suppress(LogError):  # the marker stays for the next run
         if not events:
             log.info("run_started", trigger=facts.trigger, model=None, limits={})

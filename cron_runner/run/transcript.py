@@ -81,10 +81,14 @@ class Past:
         return bool(self._history or self.steps_sent)
 
     @property
-    def not_to_repeat(self) -> set[str]:
-        """The fingerprints of the calls that may have run, and whose result the model never saw."""
-        lost = {call.fingerprint for call in self.lost_calls if call.fingerprint}
-        return lost | set(self._fingerprints("unknown"))
+    def unknown(self) -> set[str]:
+        """The fingerprints of the calls whose outcome nobody knows."""
+        return set(self._fingerprints("unknown"))
+
+    @property
+    def unseen(self) -> set[str]:
+        """The fingerprints of the calls that may have run, and whose result no model saw."""
+        return self.unknown | {call.fingerprint for call in self.lost_calls if call.fingerprint}
 
     @property
     def lost_calls(self) -> list[LoggedCall]:

@@ -35,7 +35,8 @@ async def _work(run: Run, processes: Processes, signals: StopSignals) -> Ending:
         ending = await run_agent(run, launched, findings)
         ending = replace(ending, answer=home.variables.secrets.scrub(ending.answer))
         answer = run.folder.save_answer(ending.answer)
-        is_good = ending.status == "ok" and not (run.meter.refusals or run.meter.alerts.passed)
+        receipt = run.record.receipt
+        is_good = ending.status == "ok" and not (receipt.refusals or receipt.limits_passed)
         if entry.verify and is_good:
             fault = await checks.verify(entry.verify, answer, home, processes)
             ending = replace(ending, status="failed", error=fault) if fault else ending

@@ -1,16 +1,18 @@
 """Runs at a usual size and at ten times that, and a charge with a long history behind it."""
 
+import os
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from statistics import median
 
+from cron_runner.config.home import Home
+from cron_runner.events import open_log
+from cron_runner.run.state import open_state
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.terms import Terms
 from cron_runner.store.charges import Charges
-from cron_runner.store.database import Store
 from tests.benchmarks.measure import in_turns
 from tests.benchmarks.runs import billed, scripted
 from tests.rig.home import SCRIPTS
@@ -50,27 +52,26 @@ def charge_times(home, earlier):
     terms, now = Terms("shop", "credits", usd_per_unit=Decimal("0.01")), datetime.now(UTC)
     budgets = Budget(Decimal(10**9), "month", server="shop"), Budget(Decimal(10**9), "day")
 
-    def one_run(store):
-        charges, seconds = Charges(store, {"shop": terms}, "run"), []
+    def one_run(state):
+        totals, seconds = Charges(state.store, lambda *_: terms.usd_per_unit), []
+        log = open_log(state.logs, "job", os.urandom(8).hex(), state.secrets, lambda *_: None)
         for _ in range(500):
             started = time.perf_counter()
-            with store.transaction():
-                assert not any(
-                    charges.standing(each, now).crossed_by(Decimal(1), terms) for each in budgets
-                )
-                charges.add("charge", now, "job", terms, Decimal(1))
+            with state.replay.transaction():
+                standings = (totals.standing(each, now, save=True) for each in budgets)
+                assert all(each.fits(Decimal(1), terms) for each in standings)
+                log.info("call_charged", server="shop", cost=1, usd=terms.usd_per_unit)
             seconds.append(time.perf_counter() - started)
-        charges.save_tallies(now)
         return seconds
 
-    with closing(Store(home.path)) as store:
-        store.run(
+    with open_state(Home(home.path)) as state:
+        state.store.run(
             "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?) "
             "INSERT INTO charges (at, kind, job, chain, server, cost, usd) "
             "SELECT ?, 'charge', 'job', n / 10, 'shop', '1', '0.01' FROM numbers",
             *(earlier, now.timestamp()),
         )
-        first, later = one_run(store), one_run(store)
+        first, later = one_run(state), one_run(state)
     return first[0], median(later), later[0]
 
 

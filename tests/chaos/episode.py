@@ -5,18 +5,21 @@ import os
 import random
 import resource
 import signal
+import sqlite3
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from threading import Event
 
-from cron_runner.store.database import Store
+import psycopg
+
 from cron_runner.store.engine import StoreError
 from tests.rig.home import wait_for
 from tests.rig.model import CUT_OFF, ScriptedModel
+from tests.rig.stores import StoreHarm
 from tests.rig.web import HANG, HANG_UP
 
 PRICES = {"create_image": 20, "animate": 30, "search": 1, "get_status": 0}
@@ -28,7 +31,7 @@ AT_ONCE = 6
 STDIO_FAULTS = [{"fault": name} for name in ("die", "error", "flood", "deaf", "leak")] + [
     {"seconds": 30}
 ]
-HTTP_FAULTS = [{"status": status} for status in (307, 401, 429, 500)] + [
+HTTP_FAULTS = [{"status": status} for status in (202, 307, 401, 408, 429, 500)] + [
     {"fault": "hang_up"},
     {"seconds": 3},
 ]
@@ -186,18 +189,30 @@ class Episode:
                 self.counts[harm] += 1
 
     def _harm_store(self, done, longest_lock):
-        chance = random.Random(self._chance.random())
-        while not done.wait(chance.uniform(3, 12)):
-            if self._postgres and chance.random() < 0.25:
-                self._postgres.stop()
-                self._postgres.start()
-                self.counts["PostgreSQL restarts"] += 1
-                continue
-            with (
-                suppress(StoreError),
-                closing(Store(self.home.path / "state", self._store_url)) as store,
-                store.transaction(),
-            ):
-                self.counts["locked stores"] += 1
-                time.sleep(longest_lock)
-            longest_lock = chance.uniform(0.1, 1.5)
+        chance, harm = random.Random(self._chance.random()), StoreHarm(self.home, self._store_url)
+        harms = {"deleted": harm.delete, "emptied": harm.empty, "rolled back": harm.restore}
+        if self._postgres:
+            harms |= {"restarted": self._restart_postgres, "cut off": harm.drop_connections}
+        has_backup = False
+        while not done.wait(chance.uniform(1, 5)):
+            name = chance.choice(["locked", *harms])
+            # A harm may find the store broken by the one before.
+            with suppress(StoreError, OSError, sqlite3.Error, psycopg.Error):
+                if name == "locked":
+                    with harm.locked():
+                        time.sleep(longest_lock)
+                    longest_lock = chance.uniform(0.1, 1.5)
+                elif name == "rolled back" and not has_backup:
+                    harm.back_up()
+                    has_backup = True
+                    continue
+                else:
+                    harms[name]()
+                    has_backup &= name != "deleted" or not self._postgres
+                self.counts[f"stores {name}"] += 1
+            if name == "emptied" and not self._postgres:  # which a live run can turn into damage
+                self.output.append(self.home.cli("recover").stderr)
+
+    def _restart_postgres(self):
+        self._postgres.stop()
+        self._postgres.start()

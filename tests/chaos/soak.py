@@ -40,8 +40,9 @@ def breaches(episode):
         if each["event"] == "call_charged"
     )
     billed, kinds = Counter(), defaultdict(Counter)
-    for job, server, tool, _ in received:
-        billed[job, server] += PRICES[tool]
+    for line, (job, server, tool, _) in zip(home.bill, received, strict=True):
+        if line["arguments"].get("status") not in (401, 429):  # turned away, and so not billed
+            billed[job, server] += PRICES[tool]
     for event in events:
         kinds[event["run_id"]][event["event"]] += 1
     audited = Counter(
@@ -49,6 +50,10 @@ def breaches(episode):
     )
     billed_with_model = billed + Counter(
         {(job, "model"): usd for job, usd in episode.model.bills.items()}
+    )
+    [budget] = home.cli("budgets", "--json").json
+    slots = Counter(
+        (each["job"], each["slot"]) for each in events if each.get("limits") and "slot" in each
     )
     written = [path.read_bytes() for path in home.path.glob("state/**/*") if path.is_file()]
     written += [text.encode() for text in episode.output]
@@ -72,6 +77,9 @@ def breaches(episode):
         ).total(),
         "calls received twice": len(received) - len(set(received)),
         "audit totals below the bill": len(billed_with_model - audited),
+        "budgets that differ from the audit": budget["used"]
+        != sum(spent for (_, server), spent in audited.items() if server == "shop"),
+        "slots run twice": slots.total() - len(slots),
         "processes left": len(home.leftovers()),
         "runs without exactly one ending": sum(
             each["run_finished"] != 1 for each in kinds.values()

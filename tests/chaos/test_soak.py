@@ -20,7 +20,10 @@ def test_the_soaks_checks_notice_a_broken_gate(home):
     home.env["PYTHONPATH"] = BROKEN_GATE
     episode = Episode(home, seed=1, size=1)
     calls = [image(job="job0", server="shop", n=number) for number in range(6)]
-    home.config(mcp_servers={"shop": home.vendor()})
+    home.config(
+        mcp_servers={"shop": home.vendor()},
+        budgets=[{"server": "shop", "limit": 999, "per": "day"}],
+    )
     home.job("job0", mcp_servers=["shop"], steps=steps(*calls))
     with episode.model:
         home.run("job0")

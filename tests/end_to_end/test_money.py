@@ -103,7 +103,7 @@ def test_a_crawl_with_no_limit_is_priced_at_the_vendors_default_unless_one_is_fo
 
 
 @pytest.mark.parametrize(
-    ("is_final", "spent"), [(False, 35 + 20 + 20 + 20), (True, 35 + 5 + 20 + 20)]
+    ("is_final", "spent"), [(False, 35 + 20 + 35 + 35), (True, 35 + 5 + 35 + 35)]
 )
 def test_the_audit_sets_declared_reported_and_taken_side_by_side(home, is_final, spent):
     def reporting(used, taken, **more):
@@ -115,6 +115,7 @@ def test_the_audit_sets_declared_reported_and_taken_side_by_side(home, is_final,
     cost = {"credits": 20, "reported": "meta.used", "reported_final": is_final}
     shop = home.vendor(
         tool_costs={"create_image": cost, "*": 1},
+        spend_limit=200,
         balance={"tool": "check_balance", "field": "balance"},
     )
     home.job(
@@ -127,14 +128,14 @@ def test_the_audit_sets_declared_reported_and_taken_side_by_side(home, is_final,
     [row] = home.cli("audit", "--json").json
     assert (row["spent"], row["declared"], row["reported"], row["balance_taken"]) == (
         spent,
-        80,
+        125,
         40,
         48,
     )
     assert home.cli("audit").stdout.splitlines()[-1].split() == [
         "shop",
         "credits",
-        "80",
+        "125",
         "40",
         str(spent),
         "48",

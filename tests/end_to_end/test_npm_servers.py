@@ -100,13 +100,13 @@ def test_firecrawls_bill_equals_the_ledger_under_parallel_calls(home, scripted, 
 
 
 def test_firecrawls_bill_equals_the_ledger_after_a_kill(home, scripted, firecrawl):
-    model = scripted([scrape(f"{n}/slow", "json") for n in range(20)])
+    model = scripted([scrape(f"{n}/{'slow' if n > 5 else 'quick'}", "json") for n in range(20)])
     example(home, "price-watch", "firecrawl", "firecrawl-mcp", model=model.entry())
     process = home.start("job")
-    wait_for(lambda: len(firecrawl.bill) == 12)
+    wait_for(lambda: len(firecrawl.bill) == 7)
     process.kill()
     [row] = home.cli("audit", "--json", "--server", "firecrawl").json
-    assert (row["spent"], row["unknown"]) == (sum(firecrawl.bill), 12) == (60, 12)
+    assert (row["spent"], row["unknown"]) == (sum(firecrawl.bill), 1) == (35, 1)
 
 
 @pytest.fixture

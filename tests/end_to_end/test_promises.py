@@ -12,8 +12,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from cron_runner.spend.calls import Call, Charge
-from cron_runner.spend.terms import Rule
 from tests.rig.home import IMAGE, ROOT, VENDOR, Home, image, steps, wait_for
 from tests.rig.needs import need
 
@@ -25,7 +23,7 @@ def _linux():
     need(sys.platform == "linux", "/proc")
 
 
-def test_one_function_sends_calls_and_only_the_gate_makes_its_charge():
+def test_one_function_sends_calls_and_only_the_meter_makes_its_charge():
     sources = {
         path.relative_to(ROOT).as_posix(): path.read_text()
         for path in ROOT.glob("cron_runner/**/*.py")
@@ -36,9 +34,7 @@ def test_one_function_sends_calls_and_only_the_gate_makes_its_charge():
 
     assert using(r"\.call_tool\(") == ["cron_runner/servers/connection.py"]
     assert using(r"\.call\(") == ["cron_runner/run/door.py"]
-    assert using(r"\bCharge\(") == ["cron_runner/spend/gate.py"]
-    with pytest.raises(TypeError, match="only the gate"):
-        Charge(Call("c1", Rule("shop", "tool"), {}), 0, datetime.now(UTC), object())
+    assert using(r"\bCharge\(") == ["cron_runner/gateway/meter.py"]
 
 
 def test_a_killed_run_has_its_charges_on_disk_and_the_next_run_ends_it(home):

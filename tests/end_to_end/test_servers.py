@@ -2,13 +2,20 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.rig.home import IMAGE, VENDOR, free_port, image, is_listening, steps, wait_for
+from tests.rig.home import (
+    IMAGE,
+    SDK_VENDOR,
+    VENDOR,
+    free_port,
+    image,
+    is_listening,
+    steps,
+    wait_for,
+)
 
-SDK_VENDOR = str(Path(VENDOR).with_name("sdk_vendor.py"))
 TERMS = {"tool_costs": {"create_image": 20}, "spend_limit": 100}
 OAUTH = {"auth": "oauth", "oauth": {"client_id": "me", "client_secret": "open-sesame"}}
 

@@ -16,6 +16,7 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 VENDOR = str(Path(__file__).with_name("vendor.py"))
+SDK_VENDOR = str(Path(__file__).with_name("sdk_vendor.py"))
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 PRICES = {"create_image": 20, "animate": [5, 30]}
 IMAGE = ("create_image", {"prompt": "a fox"})
@@ -110,6 +111,10 @@ class Home:
             "env": {"TEST_HOME": str(self.path)},
         }
         return connection | {"tool_costs": PRICES, "spend_limit": 100} | keys
+
+    def sdk_vendor(self, **keys):
+        connection = {"command": sys.executable, "args": [SDK_VENDOR, str(self.bill_path), "stdio"]}
+        return connection | {"tool_costs": {"create_image": 20}, "spend_limit": 100} | keys
 
     def http_vendor(self, *flags, **keys):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -24,6 +24,8 @@ parser.add_argument("--children", action="store_true", help="start two, one in i
 parser.add_argument("--exit-on-probe", action="store_true")
 parser.add_argument("--http", action="store_true", help="print a URL; serve until stdin closes")
 parser.add_argument("--oauth", action="store_true")
+parser.add_argument("--port", type=int, default=0)
+parser.add_argument("--sessions", action="store_true")
 options = parser.parse_args()
 
 
@@ -63,6 +65,8 @@ def record(params):
 def call(name, arguments):
     global balance
     time.sleep(arguments.get("seconds", 0))
+    while "wait_for" in arguments and not os.path.exists(arguments["wait_for"]):
+        time.sleep(0.01)
     balance -= arguments.get("true_cost", 0)
     match arguments.get("fault"):
         case "die":
@@ -98,6 +102,8 @@ def answer(request, received=None):
             end = start + options.page_size
             more = {"nextCursor": str(end)} if end < len(TOOLS) else {}
             return reply | {"result": {"tools": TOOLS[start:end], **more}}
+        case "tools/call" if "error_code" in received[1]:
+            return reply | {"error": {"code": received[1]["error_code"], "message": "It failed."}}
         case "tools/call":
             return reply | {"result": call(*received)}
         case "ping":

@@ -41,6 +41,12 @@ class Handler(BaseHTTPRequestHandler):
             Handler.tokens += 1  # which revokes the token in use
         if options.oauth and self.headers["Authorization"] != f"Bearer token-{Handler.tokens}":
             return self.send(401, **{"WWW-Authenticate": 'Bearer error="invalid_token"'})
+        if status == 429:
+            return self.send(429, {"error": "slow down"}, **{"Retry-After": 7})
+        if received and received[1].get("then") == "stop_listening":
+            self.server.shutdown()
+            self.server.socket.close()
+            return self.send(200, answer(request, received), Connection="close")
         if status:
             return self.send(status, Location=self.path)
         if received and received[1].get("fault") == "hang_up":
@@ -58,6 +64,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.dumps(document).encode() if document else b""
         self.send_response(status)
         headers |= {"Content-Type": "application/json"} if body else {}
+        headers |= {"Mcp-Session-Id": "one"} if options.sessions else {}
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, str(value))
         self.end_headers()
@@ -76,7 +83,7 @@ class Server(ThreadingHTTPServer):
 
 
 def serve_http():
-    server = Server(("127.0.0.1", 0), Handler)
+    server = Server(("127.0.0.1", options.port), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     write(f"http://127.0.0.1:{server.server_port}/mcp")
     sys.stdin.read()

@@ -33,7 +33,10 @@ json_values = st.recursive(
     ("arguments", "cost"),
     [
         ({}, 3 * 20),
-        ({"depth": "Basic", "limit": 5}, 1),
+        ({"depth": "basic", "limit": 5}, 1),
+        ({"depth": "Basic", "limit": 5}, 3),  # a server may or may not take it for "basic"
+        ({"limit": "0"}, 3),
+        ({"limit": 1, "LIMIT": 50}, 3 * 10),
         ({"depth": 2.0, "limit": 6}, 2 * 2),
         ({"depth": "unheard of", "limit": "11"}, 3 * 3),
         ({"limit": ["a"] * 6}, 3 * 2),
@@ -48,7 +51,7 @@ def test_arguments_set_the_price(arguments, cost):
     assert RULE.quote(arguments).cost == cost
 
 
-@pytest.mark.parametrize("limit", [0, -1, "0", "", [], True, {}, "Infinity", "NaN", 1e300])
+@pytest.mark.parametrize("limit", [0, -1, "", [], True, {}, "Infinity", 1e300])
 def test_a_count_that_is_not_above_zero_has_no_price(limit):
     with pytest.raises(Unpriced):
         RULE.quote({"limit": limit})
