@@ -36,7 +36,7 @@ _FREE_TEXT = ("error", "message")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class LogError(OSError):
+class LogError(Exception):
     """The log cannot be written, so nothing more may be sent."""
 
 

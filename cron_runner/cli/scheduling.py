@@ -72,23 +72,20 @@ def serve(max_runs: int, drain: float, log_format: str | None) -> None:
 @common.home_option
 def recover(log_format: str | None) -> None:
     """Rebuild the store from the log, and write the ending of any run that was killed."""
-    if os.environ.get("EXIT_CODE") == "exited" and os.environ.get("EXIT_STATUS") != "1":
-        return  # systemd says that the run ended by itself
+    exit_code = os.environ.get("EXIT_CODE")  # set by systemd, which calls this after each run
+    if exit_code == "exited" and os.environ.get("EXIT_STATUS") != "1":
+        return
     from cron_runner.run.notices import Notices
-    from cron_runner.run.recovery import rebuild_store
+    from cron_runner.run.recovery import mend_store
     from cron_runner.run.runner import end_killed_runs
     from cron_runner.run.state import open_state
 
     with common.open_home() as home:
         home.require_jobs_folder()
         with open_state(home) as state, Notices(state) as notices:
-            try:
-                if aside := rebuild_store(state):
-                    warn(f"the store was damaged, and is rebuilt. The old one is {aside}")
-            finally:  # the endings need only the log
-                end_killed_runs(
-                    state, text_line if wants_console(log_format) else json_line, notices
-                )
+            end_killed_runs(state, text_line if wants_console(log_format) else json_line, notices)
+            if aside := mend_store(state, thoroughly=not exit_code):
+                warn(f"the store was damaged, and is rebuilt. The old one is {aside}")
 
 
 @click.group()

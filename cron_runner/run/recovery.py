@@ -35,11 +35,17 @@ def write_ending(state: State, marker: Marker, listener: Listener, notices: Noti
         record.close(ending, receipt.duration_ms)
 
 
-def rebuild_store(state: State) -> str | None:
-    """Replay the whole log into the store. Return where a damaged store was set aside."""
+def mend_store(state: State, *, thoroughly: bool) -> str | None:
+    """Bring the store up to the log. Return where it was set aside, if it was damaged.
+
+    `thoroughly` reads all of both, which takes seconds with a long history.
+    """
     try:
-        state.store.verify()
-        state.replay.rebuild()
+        if thoroughly:
+            state.store.verify()
+            state.replay.rebuild()
+        else:
+            state.replay.follow()
     except StoreDamaged:
         aside = state.store.set_aside()
         state.replay.rebuild()

@@ -15,6 +15,7 @@ from cron_runner.ending import Ending
 from cron_runner.spend.budgets import Budget
 from cron_runner.store import zone
 from cron_runner.store.database import Store
+from cron_runner.store.engine import StoreError
 from cron_runner.store.replay import Replay
 
 if TYPE_CHECKING:
@@ -43,12 +44,15 @@ class State:
     @contextmanager
     def editing(self, job: str | None) -> Iterator["Log"]:
         """Open a log for an operator's command. What it logs takes effect when the block ends."""
-        from cron_runner.events import open_log
+        from cron_runner.events import LogError, open_log
 
         log = open_log(self.logs, job or "", os.urandom(8).hex(), self.secrets, lambda *_: None)
-        with self.replay.transaction():
-            yield log
-            log.flush()
+        try:
+            with self.replay.transaction():
+                yield log
+                log.flush()
+        except LogError as error:
+            raise StoreError(str(error)) from None
 
     def _answer_of(self, run_id: str) -> str | None:
         try:
