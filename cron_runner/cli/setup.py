@@ -42,7 +42,7 @@ def init(folder: Path) -> None:
     files = {
         "config.yaml": f"# yaml-language-server: $schema=.schemas/config.json\n{_CONFIG}",
         "jobs/demo.yaml": f"# yaml-language-server: $schema=../.schemas/job.json\n{demo}",
-        ".gitignore": ".env\nstate/\n",
+        ".gitignore": ".env\nstate/\nwork/\n",
     }
     with common.clear_errors():
         for part in "jobs", ".schemas":
@@ -62,12 +62,16 @@ def check(as_json: bool) -> None:
     """Show every config error, then the most that each job can spend."""
     from cron_runner.config.review import review, worst_cases
     from cron_runner.deploy.installer import stale_units
-    from cron_runner.servers.processes import missing_commands
+    from cron_runner.sandbox.sandbox import UNAVAILABLE, is_available
+    from cron_runner.servers.launch import missing_commands
 
     with common.open_home() as home:
         found, now = review(home), datetime.now(UTC)
-        servers = (each for plan in found.plans for each in plan.selection.servers.values())
+        servers = [each for plan in found.plans for each in plan.selection.servers.values()]
         warnings = [*found.warnings, *missing_commands(servers)]
+        if not is_available():
+            warnings.append(UNAVAILABLE)
+        masked = sorted(home.variables.secrets.names)
         warnings += stale_units(home, [plan.job for plan in found.plans])
         errors = [str(problem) for problem in found.errors]
         if home.state_dir.exists():
@@ -80,13 +84,15 @@ def check(as_json: bool) -> None:
     sound = [plan for plan in found.plans if all(each.is_absence for each in plan.problems)]
     cases = [case for plan in sound for case in worst_cases(plan, now)]
     if as_json:
-        print_json({"errors": errors, "warnings": warnings, "worst_cases": cases})
+        print_json({"errors": errors, "warnings": warnings, "worst_cases": cases, "masked": masked})
     else:
         for error in errors:
             click.echo(f"Error: {printable(error)}", err=True)
         for warning in warnings:
             warn(warning)
         _print_worst_cases(cases)
+        if masked:
+            click.echo(printable(f"Masked in all output: {', '.join(masked)}"))
         click.echo(f"Jobs: {len(found.plans)}. Errors: {len(errors)}. Warnings: {len(warnings)}.")
     sys.exit(2 if errors else 0)
 

@@ -37,6 +37,8 @@ class Catalog:
         self.problems: list[Problem] = []
         """What stops every job that uses servers, since any limit may have been lost to it."""
         self.warnings: list[Problem] = []
+        self.included: list[Path] = []
+        self.packages: list[Path] = []
         self._home = home
         disabled = [node.value for node in _listed(config["plugins"]["disabled"])]
         plugins = [node for node in _listed(config["plugins"]["enabled"]) if node.value]
@@ -116,6 +118,7 @@ class Catalog:
         path = self._home / os.path.expanduser(str(node.value))
         if not os.path.isfile(path):
             raise node.error(f"there is no file {path}; correct the path")
+        self.included.append(path)
         self._add(included_servers(path))
 
     def _add_package(self, node: Node, data_root: Path) -> bool:
@@ -124,6 +127,7 @@ class Catalog:
         folder = next((each for each in folders if os.path.lexists(each / "plugin.json")), None)
         if not folder:
             return False
+        self.packages.append(folder)
         from cron_runner.config.packages import load_package, server_names
 
         try:

@@ -15,7 +15,7 @@ from cron_runner.config.jobs import Job, Notify, load_job, note_secret_urls
 from cron_runner.config.nodes import Node
 from cron_runner.config.problems import ConfigError, Place
 from cron_runner.config.settings import Settings, salvage, without_foreign_keys
-from cron_runner.config.values import COST_KEYS, Names, Retention, Text, Zone
+from cron_runner.config.values import COST_KEYS, Names, Retention, Size, Text, Zone
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.spelling import closest
 
@@ -54,6 +54,7 @@ class ConfigEntry(Settings):
     timezone: Zone | None = None
     notify: Notify | None = None
     keep_runs: Retention = 30 * 86400
+    max_saved: Size = 2**30
 
     model: Any = None
     mcp_servers: Any = None
@@ -65,6 +66,17 @@ def find_home(given: Path | None, job: str | None = None) -> Path:
     if job and _is_path(job) and (folder := Path(os.path.abspath(job)).parent).name == "jobs":
         return folder.parent.resolve()
     return Path.cwd() if os.path.isdir("jobs") else Path.home().resolve() / ".cron-runner"
+
+
+def settings_folder(is_user: bool) -> Path:
+    if not is_user:
+        return Path("/etc")
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+
+
+def credentials_root(is_user: bool) -> Path:
+    """Where `systemd install` saves the variables that only the shell has."""
+    return settings_folder(is_user) / "cron-runner"
 
 
 def _is_path(job: str) -> bool:
@@ -84,7 +96,7 @@ class Home:
         if any(each.place.key in ("state_dir", "store") for each in self.problems):
             raise ConfigError(*self.problems)
         self.state_dir = self._find_state()
-        note_secret_urls(self.entry.notify, self.entry.store, self.variables)
+        note_secret_urls(self.variables, self.entry.notify, store=self.entry.store)
         self.zone: tzinfo = self.entry.timezone or _host_zone(self.node)
 
     @cached_property
@@ -99,6 +111,9 @@ class Home:
         from cron_runner.config.catalog import Catalog
 
         return Catalog(self.path, self.node, self.state_dir / "plugins")
+
+    def work_dir(self, job: str) -> Path:
+        return self.path / "work" / job
 
     def job(self, name_or_path: str) -> Job:
         if _is_path(name_or_path):

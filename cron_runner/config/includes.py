@@ -33,6 +33,7 @@ def _layer(node: Node, project: Path | None) -> Layer:
     if not isinstance(node.value, dict) or node.fault:
         return Layer(node)
     keys = dict(without_foreign_keys(node, ServerEntry.model_fields, COST_KEYS).entries)
+    keys.pop("sandbox", None)  # the other client's own, which must not lift ours
     if str(node["disabled"].value).lower() == "true":
         keys["enabled"] = node["disabled"].holding("false")
     if not node["serverUrl"].is_unset:

@@ -20,6 +20,7 @@ from cron_runner.config.values import (
     OneOrMany,
     Retention,
     Seconds,
+    Size,
     Text,
     Timeout,
     Url,
@@ -72,6 +73,7 @@ class JobEntry(Settings):
     catch_up: Seconds = 3600
     pause_after: Annotated[int, Field(ge=0)] = 3
     keep_runs: Retention | None = None
+    max_saved: Size | None = None
 
     precheck: Text | None = None
     verify: Text | None = None
@@ -132,10 +134,11 @@ def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
         entry, problems = salvage(JobEntry, node.holding(own))
         if node["prompt"].is_unset and node["steps"].is_unset:
             problems.append(node.problem("needs a `prompt` or `steps`; add one"))
-    note_secret_urls(entry.notify, entry.ping_url, variables)
+    note_secret_urls(variables, entry.notify, ping_url=entry.ping_url)
     return Job(path.stem, path, node, entry, problems, entry.timezone or default_zone)
 
 
-def note_secret_urls(notify: Notify | None, url: str | None, variables: Variables) -> None:
-    for each in [*(notify.urls if notify else ()), url or ""]:
-        variables.secrets.consider("", each)
+def note_secret_urls(variables: Variables, notify: Notify | None, **others: str | None) -> None:
+    for name, urls in {"notify": notify.urls if notify else (), **others}.items():
+        variables.secrets.add_passed(name, urls)
+        variables.secrets.add_if_random(name, urls)

@@ -1,6 +1,6 @@
 """Stacks the entries that name one server: package, `include`, config.yaml, job."""
 
-import re
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -52,6 +52,8 @@ class Stacker:
     model_keys: Collection[str]
     """The variables that a package must not read."""
     allowlist: Collection[str] = ()
+    work_dir: Path | None = None
+    """The job's own folder. None where servers are checked with no job."""
 
     def stack(self, name: str, layers: Sequence[Layer]) -> Server:
         withheld: list[str] = []
@@ -63,9 +65,21 @@ class Stacker:
         prices, dropped = _fold_prices(entries)
         _check(name, entry, prices, layers)
         _note_secrets(entry, self.variables.secrets)
+        if self.work_dir and entry.cwd is None:
+            _check_relative_paths(entry, self.home, self.work_dir, layers)
         data_dir = Path(package["PLUGIN_DATA"]) if package else None
         terms = self._terms(name, entries)
-        return Server(name, entry, terms, self.home, data_dir, dropped, tuple(withheld))
+        return Server(
+            name,
+            entry,
+            terms,
+            self.home,
+            self.work_dir or self.home,
+            self.variables.dotenv.keys(),
+            data_dir,
+            dropped,
+            tuple(withheld),
+        )
 
     def terms(self, name: str, layers: Sequence[Layer]) -> Terms:
         """The cost keys alone, which need none of the server's secrets."""
@@ -185,19 +199,32 @@ def _check(
         )
 
 
+def _check_relative_paths(
+    entry: ServerEntry, home: Path, work_dir: Path, layers: Sequence[Layer]
+) -> None:
+    """Catch an argument that was written for a server that starts in the home."""
+    for number, argument in enumerate(entry.args):
+        flag, equals, path = argument.rpartition("=")
+        is_relative = path and not os.path.isabs(path) and os.path.normpath(path) != "."
+        if is_relative and os.path.exists(home / path) and not os.path.exists(work_dir / path):
+            node = next(layer.node for layer in reversed(layers) if layer.sets("args"))
+            written = f"{flag}{equals}${{workspaceFolder}}/{os.path.normpath(path)}"
+            raise node.find(["args", number]).error(
+                f"'{path}' is in the home, but the server starts in {work_dir.relative_to(home)}; "
+                f'write "{written}", or add the line `cwd: .`'
+            )
+
+
 def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
-    """Keys that were written into the file itself."""
     flags = zip(("", *entry.args), entry.args, strict=False)
-    after_flag = [(flag, value) for flag, value in flags if re.fullmatch(r"--?[\w-]+", flag)]
-    joined = [re.split(r"(?:=|: )|^(?=\w+://)", argument, maxsplit=1) for argument in entry.args]
-    named = [
-        *(pair for pair in after_flag if not pair[1].startswith("-")),
-        *(pair for pair in joined if len(pair) == 2),
-        ("url", entry.url or ""),
-        ("client_secret", str(entry.oauth.get("client_secret") or "")),
-        *(("password", password) for password in entry.client_cert[2:]),
-    ]
-    for name, value in named:
-        secrets.consider(name, value)
-    for name, value in [*entry.env.items(), *entry.headers.items()]:
-        secrets.consider(name, value, by_shape=True)
+    for flag, value in flags:
+        is_its_value = flag.startswith("-") and "=" not in flag and not value.startswith("-")
+        secrets.add_passed(flag if is_its_value else "args", value)
+        if (joined := value.partition("="))[1] and value.startswith("-"):
+            secrets.add_passed(joined[0], joined[2])
+    secrets.add_passed("client_secret", entry.oauth.get("client_secret"))
+    secrets.add_passed("client_cert password", entry.client_cert[2:])
+    secrets.add_passed("arguments", entry.arguments)
+    for name, text in [("url", entry.url), *entry.env.items(), *entry.headers.items()]:
+        secrets.add_passed(name, text)
+        secrets.add_if_random(name, text)

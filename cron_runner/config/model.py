@@ -1,5 +1,6 @@
 """Stacks the model's layers, and works out the endpoint and the prices that they come to."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -62,7 +63,10 @@ def resolve_model(layers: Sequence[Node], config: Node, variables: Variables) ->
             limit = without_foreign_keys(layer.holding(own), (), ["spend_limit"])
             validate(ModelEntry, variables.expand(limit))
         keys = _stacked(keys, own)
-    node = layers[-1].holding(_named_provider(keys, config) | keys)
+    named = _named_provider(keys, config)
+    if "base_url" in keys and _origin(keys, variables) != _origin(named, variables):
+        named.pop("api_key", None)  # it is for that provider's own address
+    node = layers[-1].holding(named | keys)
     with collected_in(problems):
         entry = validate(ModelEntry, variables.expand(node))
     if problems:
@@ -91,7 +95,7 @@ def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
 
     name, old_name = text(above, "name"), text(below, "name")
     is_same_model = name in ("", old_name, f"{text(below, 'provider')}/{old_name}")
-    fills_a_blank = not old_name and name.partition("/")[0] not in PROVIDERS
+    fills_a_blank = not old_name and name.partition("/")[0].lower() not in PROVIDERS
     is_new = {
         key: text(above, key) not in ("", text(below, key)) for key in ("provider", "base_url")
     }
@@ -102,6 +106,11 @@ def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
     elif is_new["base_url"]:
         below = {key: below[key] for key in below.keys() - {"api_key"}}
     return below | above
+
+
+def _origin(keys: dict[str, Node], variables: Variables) -> str:
+    url = str(variables.expand(keys["base_url"]).value) if "base_url" in keys else ""
+    return "/".join(re.split("[/?#]", url.lower())[:3])
 
 
 def _named_provider(keys: dict[str, Node], config: Node) -> dict[str, Node]:
@@ -126,15 +135,16 @@ def _named_provider(keys: dict[str, Node], config: Node) -> dict[str, Node]:
 def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
     provider_name, name = _identify(entry, node)
     provider = PROVIDERS[provider_name]
-    base_url = (entry.base_url or provider.base_url).rstrip("/")
+    base_url = entry.base_url or provider.base_url
     api_key = entry.api_key
     if not api_key and provider.key_variables and provider.owns(base_url):
         api_key = next(filter(None, map(variables.get, provider.key_variables)), "").strip()
         if not api_key:
             raise node.error(variables.unset(provider.key_variables[0]), is_absence=True)
-    variables.secrets.consider("base_url", base_url)
+    variables.secrets.add_passed("base_url", base_url)
+    variables.secrets.add_passed("params", entry.params)
     if api_key and (provider.key_variables or not api_key.isalpha() or len(api_key) >= 16):
-        variables.secrets.add(api_key)  # but not a stand-in such as "ollama"
+        variables.secrets.add("api_key", api_key)  # but not a stand-in such as "ollama"
     api = entry.api or provider.api
     pricing = pricing_for(entry, name, provider_name, base_url, api)
     if pricing:

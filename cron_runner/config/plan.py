@@ -72,7 +72,8 @@ def stacker(home: Home, job: Job | None = None) -> Stacker:
     keys = set(KEY_VARIABLES).union(*map(_key_variables, holders))
     allowlist = home.node["command_allowlist"].data()
     allowed = [str(each) for each in allowlist] if isinstance(allowlist, list) else []
-    return Stacker(home.path, home.variables, keys, allowed)
+    work_dir = home.work_dir(job.name) if job else None
+    return Stacker(home.path, home.variables, keys, allowed, work_dir)
 
 
 def shared_terms(home: Home) -> dict[str, Terms]:

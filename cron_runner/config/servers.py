@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -29,7 +30,7 @@ from cron_runner.spend.amounts import USD, ZERO
 from cron_runner.spend.terms import MAX_REPEATS, Terms
 
 CONNECTION_KEYS = frozenset(
-    {"command", "args", "env", "cwd", "url", "headers", "transport", "type", "protocol"}
+    {"command", "args", "env", "cwd", "sandbox", "url", "headers", "transport", "type", "protocol"}
     | {"ssl_verify", "client_cert", "client_key", "auth", "oauth"}
 )
 
@@ -92,7 +93,8 @@ class ServerEntry(Settings):
     command: Text | None = None
     args: Annotated[tuple[Text, ...], BeforeValidator(_arguments)] = ()
     env: Annotated[TextMap, AfterValidator(_environment)] = {}
-    cwd: Text = "."
+    cwd: Text | None = None
+    sandbox: bool = True
     url: Url | None = None
     headers: Annotated[TextMap, AfterValidator(_headers)] = {}
     transport: Transport | None = None
@@ -138,6 +140,8 @@ class Server:
     entry: ServerEntry
     terms: Terms
     home: Path
+    work_dir: Path
+    dotenv_names: Collection[str] = ()
     data_dir: Path | None = None
     """A package's own folder, which must exist before its server starts."""
     dropped_prices: tuple[str, ...] = ()
@@ -150,6 +154,10 @@ class Server:
             "its package is not given these, as unset or the model's key": self.withheld_variables,
         }
         return [f"'{self.name}': {note}: {', '.join(of)}" for note, of in notes.items() if of]
+
+    @property
+    def cwd(self) -> Path:
+        return self.work_dir if self.entry.cwd is None else self.path(self.entry.cwd)
 
     def path(self, written: str) -> Path:
         return self.home / os.path.expanduser(written)

@@ -41,6 +41,14 @@ def _span_with_unit(value: Any) -> float:
     return parse_duration(str(value))
 
 
+def _size(value: Any) -> int:
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) *([kmgt])(i?)b?", str(value).lower())
+    if not found:
+        raise ValueError("write a size with its unit, such as 500MB or 2GiB")
+    base = 1024 if found[3] else 1000
+    return int(Decimal(found[1]) * base ** ("kmgt".index(found[2]) + 1))
+
+
 def above_zero(remedy: str = "write a value above 0") -> AfterValidator:
     def check(value: T) -> T:
         if not value:
@@ -117,6 +125,7 @@ Seconds = Annotated[float, parsed(_seconds, float | str)]
 Timeout = Annotated[Seconds, above_zero()]
 # A bare 30 would be read as seconds by us and as days by the user, who would lose files.
 Retention = Annotated[float, parsed(_span_with_unit, str), above_zero()]
+Size = Annotated[int, parsed(_size, str), above_zero()]
 Zone = Annotated[ZoneInfo, parsed(_zone, str)]
 Url = Annotated[str, AfterValidator(_url)]
 Text = Annotated[

@@ -24,7 +24,7 @@ class Variables:
         credentials = _read_credentials()
         self.secrets = Secrets()
         for name, value in (self.dotenv | credentials).items():
-            self.secrets.consider(name, value, by_shape=True)
+            self.secrets.add_if_random(name, value)
         self._values = self.dotenv | credentials | dict(os.environ)
         self._context = {"userHome": os.path.expanduser("~"), "pathSeparator": "/", "/": "/"}
         self._context |= workspace(home)
@@ -35,7 +35,7 @@ class Variables:
         self.used.add(name)
         value = self._values.get(name)
         if value:
-            self.secrets.consider(name, value, by_shape=True)
+            self.secrets.add_if_random(name, value)
         return value
 
     def expand(self, node: Node, context: Mapping[str, str] | None = None) -> Node:
@@ -61,6 +61,13 @@ class Variables:
         if unset:
             return replace(node, fault=self.unset(unset[0]), is_expanded=True)
         return replace(node, value=expanded, is_expanded=True) if references else node
+
+    def as_references(self, text: str) -> str:
+        """Write each secret variable's value in the text as `${NAME}`, so that it can be stored."""
+        for name in sorted(self.secrets.names & self._values.keys()):
+            if value := self._values[name]:
+                text = text.replace(value, f"${{{name}}}")
+        return text
 
     def unset(self, name: str) -> str:
         return f"the variable {name} is not set; export it, or add it to {self.dotenv_path}"

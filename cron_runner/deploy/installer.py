@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cron_runner.config.home import Home
+from cron_runner.config.home import Home, settings_folder
 from cron_runner.config.jobs import Job
 from cron_runner.config.problems import ConfigError, Place
-from cron_runner.deploy.site import Wanted, settings_folder
+from cron_runner.deploy.site import Wanted
 from cron_runner.deploy.units import DAEMON_UNIT, Site, header, quoted, unit_name
 from cron_runner.run.state import open_state
 from cron_runner.store import slots
@@ -92,9 +92,11 @@ def stale_units(home: Home, jobs: list[Job]) -> Iterator[str]:
         services = {
             Path(name).stem: text for name, text in units.items() if name.endswith(".service")
         }
+        remedy = f"run `cron-runner systemd install{' --user' * is_user}`"
+        if any("landlock" not in text for text in services.values()):
+            yield f"the units are stale, and keep the sandbox from starting; {remedy} again"
         if not units or DAEMON_UNIT in units:
             continue
-        remedy = f"run `cron-runner systemd install{' --user' * is_user}`"
         for job in jobs:
             text = services.pop(unit_name(job.name), None)
             if job.schedule and text is None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cron_runner.config.home import Home
+from cron_runner.config.home import Home, credentials_root
 from cron_runner.config.plan import make_plan
 from cron_runner.config.problems import Problem
 from cron_runner.deploy.units import Site, daemon_unit, job_units, unit_name
-from cron_runner.servers.processes import own_script_folders
+from cron_runner.processes import own_script_folders
 
 _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
 _SET_BY_SYSTEMD = {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "LANG", "XDG_RUNTIME_DIR"}
@@ -29,13 +29,9 @@ class Wanted:
     warnings: list[Problem] = field(default_factory=list)
 
 
-def settings_folder(is_user: bool) -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config" if is_user else "/etc")
-
-
 def credentials_folder(home: Path, is_user: bool) -> Path:
     digest = hashlib.sha256(os.fsencode(home)).hexdigest()[:12]
-    return settings_folder(is_user) / "cron-runner" / f"credentials-{digest}"
+    return credentials_root(is_user) / f"credentials-{digest}"
 
 
 def find_site(home: Home, is_user: bool) -> Site:

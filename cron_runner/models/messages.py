@@ -19,7 +19,9 @@ _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "pause_tur
 
 def url(model: Model) -> str:
     # Anthropic's own SDKs take a base URL without the version.
-    return model.url_of("messages" if re.search(r"/v\d+$", model.base_url) else "v1/messages")
+    return model.url_of(
+        "messages" if re.search(r"/v\d+/*(\?|$)", model.base_url) else "v1/messages"
+    )
 
 
 def headers(api_key: str | None) -> dict[str, str]:

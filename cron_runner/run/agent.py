@@ -17,7 +17,7 @@ from cron_runner.run.loop import converse
 from cron_runner.run.metered import MeteredModel
 from cron_runner.run.roster import Roster, connected
 from cron_runner.run.toolbox import Tool, gather_tools
-from cron_runner.servers.processes import Launched
+from cron_runner.servers.launch import Launched
 from cron_runner.spend.spelling import closest
 
 
@@ -26,7 +26,7 @@ async def run_agent(run: Run, launched: Launched, findings: str) -> Ending:
     async with connected(plan.selection, launched, secrets) as roster:
         _report_servers(run, roster)
         roster.require_enough()
-        tools = gather_tools(plan, roster.connections)
+        tools = gather_tools(plan, roster.connections, secrets)
         require_usable(plan, tools)
         door = Door(run, tools, roster.connections)
         await door.balances.before_run()

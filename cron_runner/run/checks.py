@@ -7,15 +7,17 @@ import anyio
 
 from cron_runner.config.home import Home
 from cron_runner.ending import Stop
+from cron_runner.processes import Process, Processes, exit_of
 from cron_runner.servers.output import Output
-from cron_runner.servers.processes import Process, Processes, exit_of
 
 SECONDS = 60
 MOST_BYTES = 2**20
 
 
 async def precheck(command: str, home: Home, processes: Processes) -> str:
-    shell = processes.spawn(["/bin/sh", "-c", command], home.path, {}, subprocess.DEVNULL)
+    shell = processes.spawn(
+        ["/bin/sh", "-c", command], home.path, {}, sandboxed=False, stdin=subprocess.DEVNULL
+    )
     findings = Output(shell.stdout, MOST_BYTES, on_overflow=shell.kill)
     fault = await _fault("precheck", shell, home)
     text = findings.text().strip()
@@ -29,7 +31,9 @@ async def precheck(command: str, home: Home, processes: Processes) -> str:
 async def verify(command: str, answer: Path, home: Home, processes: Processes) -> str | None:
     """What is wrong, if anything."""
     with answer.open("rb") as stdin:
-        shell = processes.spawn(["/bin/sh", "-c", command], answer.parent, {}, stdin)
+        shell = processes.spawn(
+            ["/bin/sh", "-c", command], answer.parent, {}, sandboxed=False, stdin=stdin
+        )
     Output(shell.stdout)
     return await _fault("verify", shell, home)
 

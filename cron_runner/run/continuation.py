@@ -9,6 +9,7 @@ from cron_runner.config.jobs import Job
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import make_plan
 from cron_runner.config.problems import ConfigError, Place
+from cron_runner.redaction import MASK
 from cron_runner.run.claim import require_latest
 from cron_runner.run.state import State
 from cron_runner.run.transcript import NAME, LoggedCall, Past, read_entries
@@ -30,8 +31,13 @@ def find_continuation(
     job = job or state.home.job(past.start.get("job_path") or previous.job)
     if job.name != previous.job:
         raise ConfigError.at(_FLAG, f"that run is of job '{previous.job}'; name that job, or none")
-    if not (overrides.model or overrides.base_url):
-        model, base_url = past.start.get("model_flag"), past.start.get("base_url_flag")
+    if not overrides.model:
+        model = past.start.get("model_flag")
+        base_url = overrides.base_url or past.start.get("base_url_flag")
+        if base_url and MASK in base_url:
+            raise ConfigError.at(
+                _FLAG, "its --base-url held a key, which was not stored; give --base-url again"
+            )
         overrides = replace(overrides, model=model, base_url=base_url)
     plan = make_plan(state.home, job, overrides)
     plan.require_sound()
@@ -58,7 +64,7 @@ def _read_past(state: State, latest: RunState) -> Past:
         raise ConfigError.at(_FLAG, "that run was made on another host; continue it there")
     # Each transcript starts as a copy of the one before, unless a kill came first.
     entries = max((read_entries(state.runs / run_id) for run_id in reversed(chain)), key=len)
-    return Past(entries, [call for each in events for call in _calls_that_ran(each)])
+    return Past(entries, [call for each in events for call in _calls_that_ran(each)], chain)
 
 
 def _calls_that_ran(events: Sequence[Fields]) -> list[LoggedCall]:

@@ -98,11 +98,12 @@ def _perform(record: Record, order: Order, claim: Claim, signals: StopSignals) -
         past.unseen if plan.model else past.unknown,
     )
     meter = Meter(record.job.name, gate, plan.budgets, charges, state.replay, record.log, alerts)
+    max_saved = plan.job.entry.max_saved or state.home.entry.max_saved
     with (
-        closing(RunFolder(state.runs / record.run_id, state.secrets, past)) as folder,
+        closing(RunFolder(state.runs / record.run_id, state.secrets, past, max_saved)) as folder,
         closing(alerts),
     ):
-        folder.note_start(plan, order.overrides)
+        folder.note_start(plan, order.overrides, state.home.variables)
         for name, error in plan.selection.skipped.items():
             record.log.warning("server_skipped", server=name, error=str(error))
         plan.require_sound()

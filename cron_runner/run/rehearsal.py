@@ -13,11 +13,13 @@ from cron_runner.config.known_terms import KnownTerms
 from cron_runner.config.plan import Plan
 from cron_runner.models import chat
 from cron_runner.models.conversation import definition
+from cron_runner.processes import Processes
 from cron_runner.run.agent import require_usable
+from cron_runner.run.reach import sandbox_for
 from cron_runner.run.roster import Roster, connected
 from cron_runner.run.state import State
 from cron_runner.run.toolbox import Tool, gather_tools
-from cron_runner.servers.processes import Processes
+from cron_runner.servers.launch import launch_all
 from cron_runner.spend.arguments import prepare
 from cron_runner.spend.budgets import Standing
 from cron_runner.spend.calls import Call, Refusal
@@ -38,7 +40,7 @@ def rehearse(state: State, plan: Plan) -> Rehearsal:
     state.replay.catch_up()
     charges, now = Charges(state.store, KnownTerms(state.home, plan).usd_rate), datetime.now(UTC)
     budgets = [charges.standing(budget, now) for budget in state.in_budget_zone(plan.budgets)]
-    with closing(Processes(os.urandom(8).hex())) as processes:
+    with closing(Processes(os.urandom(8).hex(), sandbox_for(state.home, plan))) as processes:
         roster, tools = anyio.run(_list_tools, state, plan, processes)
     roster.require_enough()
     require_usable(plan, tools)
@@ -54,9 +56,9 @@ def rehearse(state: State, plan: Plan) -> Rehearsal:
 async def _list_tools(
     state: State, plan: Plan, processes: Processes
 ) -> tuple[Roster, dict[str, Tool]]:
-    launched = processes.launch_all(plan.selection.servers.values())
+    launched = launch_all(plan.selection.servers.values(), processes)
     async with connected(plan.selection, launched, state.secrets) as roster:
-        return roster, gather_tools(plan, roster.connections)
+        return roster, gather_tools(plan, roster.connections, state.secrets)
 
 
 def _describe(plan: Plan, tool: Tool, budgets: list[Standing]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from cron_runner.config.catalog import Selection
 from cron_runner.ending import Stop
 from cron_runner.redaction import Secrets
 from cron_runner.servers.connection import Connection
-from cron_runner.servers.processes import Launched, ServerError
+from cron_runner.servers.launch import Launched, ServerError
 
 
 @dataclass(frozen=True)

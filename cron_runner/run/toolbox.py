@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from cron_runner.config.plan import Plan
 from cron_runner.models.turns import ToolSpec
+from cron_runner.redaction import Secrets
 from cron_runner.servers.connection import Connection
 from cron_runner.spend.schema import Schema
 from cron_runner.spend.terms import Rule
@@ -22,7 +23,9 @@ class Tool:
     connection: Connection
 
 
-def gather_tools(plan: Plan, connections: Mapping[str, Connection]) -> dict[str, Tool]:
+def gather_tools(
+    plan: Plan, connections: Mapping[str, Connection], secrets: Secrets
+) -> dict[str, Tool]:
     """By the name that a request uses: an alias from a model, or SERVER/TOOL from a step."""
     listed = [(name, tool) for name, each in connections.items() for tool in each.offered]
     aliases = _aliases([(server, tool.name) for server, tool in listed])
@@ -39,7 +42,7 @@ def gather_tools(plan: Plan, connections: Mapping[str, Connection]) -> dict[str,
             is_limited=is_limited,
             strays=strays[server],
         )
-        spec = ToolSpec(alias, tool.description or "", tool.input_schema)
+        spec = ToolSpec(alias, *secrets.scrub_json([tool.description or "", tool.input_schema]))
         tools[alias if plan.model else f"{server}/{tool.name}"] = Tool(
             spec, rule, connections[server]
         )

@@ -64,7 +64,14 @@ class _Turn:
 
 
 class Past:
-    def __init__(self, entries: Sequence[Entry] = (), logged: Sequence[LoggedCall] = ()) -> None:
+    def __init__(
+        self,
+        entries: Sequence[Entry] = (),
+        logged: Sequence[LoggedCall] = (),
+        chain: Sequence[str] = (),
+    ) -> None:
+        self.chain = chain
+        """The ids of the runs so far."""
         self.entries = entries
         self.start: Entry = {}
         """The latest run's job, API and flags."""

@@ -9,14 +9,18 @@ import anyio
 from pydantic import BaseModel
 
 from cron_runner.ending import Ending
+from cron_runner.processes import Processes
 from cron_runner.run import checks
 from cron_runner.run.context import Run
+from cron_runner.run.reach import sandbox_for
 from cron_runner.run.signals import StopSignals
-from cron_runner.servers.processes import Processes
+from cron_runner.sandbox.sandbox import UNAVAILABLE, is_available
+from cron_runner.servers.launch import launch_all
 
 
 def work(run: Run, signals: StopSignals) -> Ending:
-    with closing(Processes(run.record.run_id)) as processes:
+    sandbox = sandbox_for(run.record.state.home, run.plan, run.folder.file_folders)
+    with closing(Processes(run.record.run_id, sandbox)) as processes:
         return anyio.run(_work, run, processes, signals)
 
 
@@ -28,7 +32,12 @@ async def _work(run: Run, processes: Processes, signals: StopSignals) -> Ending:
             findings = await checks.precheck(entry.precheck, home, processes)
             if not findings:
                 return Ending("skipped", "the precheck found nothing to do")
-        launched = processes.launch_all(run.plan.selection.servers.values())
+        servers = run.plan.selection.servers.values()
+        if not is_available() and any(
+            each.entry.command and each.entry.sandbox for each in servers
+        ):
+            run.record.log.warning("sandbox_unavailable", message=UNAVAILABLE)
+        launched = launch_all(servers, processes)
         # Importing mcp takes as long as most servers take to start, so the two overlap.
         with _importing_quickly():
             from cron_runner.run.agent import run_agent

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,11 +12,12 @@ from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundE
 from pydantic import ValidationError
 
 from cron_runner.config.servers import Server
+from cron_runner.processes import Process, exit_of
 from cron_runner.redaction import Secrets
 from cron_runner.servers.delivery import NO_CONNECTION, Delivery, tracking_delivery
+from cron_runner.servers.launch import ServerError, folder_hint, sandbox_hint
 from cron_runner.servers.leniency import mend_replies
 from cron_runner.servers.output import Output
-from cron_runner.servers.processes import Process, ServerError, exit_of
 from cron_runner.servers.remote import remote_streams
 from cron_runner.servers.results import Answer
 from cron_runner.servers.stdio import stdio_streams
@@ -46,7 +48,10 @@ class Connection:
         """Why the server is known to be dead, with the end of its stderr."""
         reason = self._failure or self._exit
         last_words = self._stderr.last_lines(self._secrets) if reason and self._stderr else ""
-        return f"{reason}. Its stderr ended:\n{last_words}" if last_words else reason
+        if not last_words:
+            return reason
+        hint = self._sandbox_hint(last_words) or folder_hint(self.server, last_words)
+        return "\n".join(filter(None, [f"{reason}. Its stderr ended:", last_words, hint]))
 
     @property
     def _exit(self) -> str | None:
@@ -103,8 +108,9 @@ class Connection:
                 self._waiting.discard(scope)
             if isinstance(result, types.InputRequiredResult):
                 return Answer.saying("error", "The tool asked a question, and nobody can answer.")
-            outcome: Any = "error" if result.is_error else "ok"
-            return Answer(outcome, result.content, result.structured_content)
+            if result.is_error:
+                return self._with_hint(Answer("error", result.content, result.structured_content))
+            return Answer("ok", result.content, result.structured_content)
         late = f"no answer came within {limit:g} s"
         return delivery.answer(self._secrets) or Answer.unknown(self.failure or late)
 
@@ -126,8 +132,17 @@ class Connection:
         if answer := delivery.answer(self._secrets):
             return answer
         if isinstance(error, MCPError) and error.code not in _NO_VERDICT:
-            return Answer.saying("error", f"The call failed: {error}")
+            return self._with_hint(Answer.saying("error", f"The call failed: {error}"))
         return Answer.unknown(_describe(error))
+
+    def _with_hint(self, failure: Answer) -> Answer:
+        if not (hint := self._sandbox_hint(" ".join(failure.texts))):
+            return failure
+        return replace(failure, blocks=[*failure.blocks, types.TextContent(type="text", text=hint)])
+
+    def _sandbox_hint(self, complaint: str) -> str | None:
+        is_sandboxed = self._process and self._process.is_sandboxed
+        return sandbox_hint(self.server.name, complaint) if is_sandboxed else None
 
     def _streams(self) -> AbstractAsyncContextManager[Any]:
         if self._process:

@@ -48,6 +48,10 @@ class Answer:
         return cls(outcome, [types.TextContent(type="text", text=text)])
 
     @property
+    def texts(self) -> list[str]:
+        return [block.text for block in self.blocks if isinstance(block, types.TextContent)]
+
+    @property
     def digest(self) -> int:
         """The same for identical results."""
         parts = [block.text if block.type == "text" else vars(block) for block in self.blocks]
@@ -57,8 +61,7 @@ class Answer:
         """A number in a successful result: in its structured content, or else its JSON text."""
         if self.outcome != "ok":
             return None
-        texts = (block.text for block in self.blocks if isinstance(block, types.TextContent))
-        documents = chain([self.structured], map(_as_json, texts))
+        documents = chain([self.structured], map(_as_json, self.texts))
         found = (amount_at(each, path, may_be_negative=may_be_negative) for each in documents)
         return next((amount for amount in found if amount is not None), None)
 

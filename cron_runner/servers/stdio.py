@@ -15,7 +15,7 @@ import anyio
 import mcp.types
 from mcp.shared.message import SessionMessage
 
-from cron_runner.servers.processes import Process, exit_of
+from cron_runner.processes import Process, exit_of
 from cron_runner.servers.results import MOST_BYTES, TOO_LARGE
 
 

@@ -97,6 +97,7 @@ class Home:
         self.env = inherited | {"CRON_RUNNER_HOME": str(path), "TZ": "UTC"}
         self._started = []
         (path / "jobs").mkdir(parents=True)
+        self.bill_path.touch()  # a sandboxed server cannot make a file directly in the home
 
     def close(self):
         for process in self._started:

@@ -1,0 +1,1 @@
+"""Keeps a run's servers and agents away from its keys, its limits and its ledger."""
