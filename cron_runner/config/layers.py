@@ -219,9 +219,12 @@ def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
     flags = zip(("", *entry.args), entry.args, strict=False)
     for flag, value in flags:
         is_its_value = flag.startswith("-") and "=" not in flag and not value.startswith("-")
-        secrets.add_passed(flag if is_its_value else "args", value)
-        if (joined := value.partition("="))[1] and value.startswith("-"):
-            secrets.add_passed(joined[0], joined[2])
+        name = flag if is_its_value else "args"
+        if value.startswith("-") and "=" in value:
+            name, _, value = value.partition("=")
+        secrets.add_passed(name, value)
+        secrets.add_if_random(name, value)
+    secrets.add_endpoint("url", entry.url or "")
     secrets.add_passed("client_secret", entry.oauth.get("client_secret"))
     secrets.add_passed("client_cert password", entry.client_cert[2:])
     secrets.add_passed("arguments", entry.arguments)

@@ -21,6 +21,8 @@ from cron_runner.spend.tokens import FREE_OF_CHARGE
 from cron_runner.spend.usage import ApiName
 
 _HERMES_NAMES = {"default": "name", "model": "name", "api_mode": "api"}
+# Words that people give to a local server, which wants a key but checks none.
+_STAND_IN_KEYS = {*PROVIDERS, "lmstudio", "anything", "placeholder", "unused", "ignored"}
 
 MODEL_KEYS = {*ModelEntry.model_fields, *_HERMES_NAMES, "key_env"}
 
@@ -141,10 +143,10 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
         api_key = next(filter(None, map(variables.get, provider.key_variables)), "").strip()
         if not api_key:
             raise node.error(variables.unset(provider.key_variables[0]), is_absence=True)
-    variables.secrets.add_passed("base_url", base_url)
+    variables.secrets.add_endpoint("base_url", base_url)
     variables.secrets.add_passed("params", entry.params)
-    if api_key and (provider.key_variables or not api_key.isalpha() or len(api_key) >= 16):
-        variables.secrets.add("api_key", api_key)  # but not a stand-in such as "ollama"
+    if api_key and api_key.lower() not in _STAND_IN_KEYS:
+        variables.secrets.add("api_key", api_key)
     api = entry.api or provider.api
     pricing = pricing_for(entry, name, provider_name, base_url, api)
     if pricing:

@@ -1,4 +1,8 @@
+import json
+import random
+from collections import Counter
 from datetime import UTC, datetime
+from urllib.parse import urlsplit
 
 import genai_prices
 import pytest
@@ -154,6 +158,86 @@ def test_another_model_inherits_the_limit_and_nothing_else(plan):
             True,
         )
     assert plan("prompt: Go.", CUSTOM, base_url="http://127.0.0.1:8").model.api_key is None
+
+
+HOSTED = {
+    "OPENAI": "https://api.openai.com",
+    "ANTHROPIC": "https://api.anthropic.com",
+    "OPENROUTER": "https://openrouter.ai",
+}
+ORIGINS = [
+    *HOSTED.values(),
+    "http://api.openai.com",
+    "https://api.openai.com.example.com",
+    "https://api.openai.com@example.com",
+    "https://lab.example.com",
+    "https://lab.example.com:8443",
+    "http://127.0.0.1:9",
+]
+NAMES = ["m", "lab/m", "openai/m", "anthropic/m", "openrouter/openai/m", "ollama/m", "${MODEL}"]
+PROVIDER_NAMES = ["auto", "custom", "openai", "anthropic", "openrouter", "lab", "custom:Lab", "gpu"]
+
+
+def any_url(chance):
+    return chance.choice(ORIGINS) + chance.choice(["", "/v1", "/v2?a=b"])
+
+
+def any_key(chance, name):
+    return chance.choice([{"api_key": name}, {"key_env": name}])
+
+
+def any_model(chance, key):
+    choices = [
+        {chance.choice(["name", "default"]): chance.choice(NAMES)},
+        {"provider": chance.choice(PROVIDER_NAMES)},
+        {"base_url": any_url(chance)},
+        any_key(chance, key),
+    ]
+    return {
+        name: value for each in choices if chance.random() < 0.5 for name, value in each.items()
+    }
+
+
+def origin(url):
+    return "://".join(urlsplit(url)[:2])
+
+
+def test_however_the_layers_combine_a_key_reaches_only_the_origin_it_was_given_for(
+    plan, clean_environment
+):
+    """A layer's key is for the address that the model has before any later layer is added."""
+    for name in "CONFIG", "JOB", "LAB", "GPU":
+        clean_environment.setenv(name, name)
+    clean_environment.setenv("MODEL", "anthropic/m")
+
+    def resolve(config, written, **flags):
+        job = {"prompt": "Go."} | ({"model": written} if written else {})
+        return plan(json.dumps(job), json.dumps(config), **flags).model
+
+    def address(config, model):
+        """None where the layers so far name no address, so that the key is for any that follows."""
+        found = resolve(config, model) or resolve(config, model | {"name": "m"})
+        return found and found.base_url
+
+    chance, sent = random.Random(0), Counter()
+    for _ in range(600):
+        lab, gpu, job = any_url(chance), any_url(chance), any_model(chance, "JOB")
+        config = {
+            "model": any_model(chance, "CONFIG") | {"spend_limit": 0},
+            "providers": {"lab": {"api": lab, "default_model": "m", **any_key(chance, "LAB")}},
+            "custom_providers": [{"name": "GPU", "base_url": gpu, **any_key(chance, "GPU")}],
+        }
+        flags = {"model": chance.choice(NAMES), "base_url": any_url(chance)}
+        flags = {name: value for name, value in flags.items() if chance.random() < 0.3}
+        model = resolve(config, job, **flags)
+        if not model or not model.api_key:
+            continue
+        given_for = (HOSTED | {"LAB": lab, "GPU": gpu}).get(model.api_key)
+        given_for = given_for or address(config, job if model.api_key == "JOB" else {})
+        if given_for:
+            assert origin(model.base_url) == origin(given_for), (config, job, flags)
+            sent[model.api_key] += 1
+    assert sent.keys() == {*HOSTED, "CONFIG", "JOB", "LAB", "GPU"}
 
 
 def test_a_typo_under_the_shared_model_matters_only_to_jobs_with_a_model(faults, plan):
