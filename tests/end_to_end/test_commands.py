@@ -21,7 +21,7 @@ def test_init_writes_a_home_whose_demo_buys_five_pictures(home):
     )
     home.cli("init", home.path)
     run = home.run("demo")
-    assert (run.code, (home.path / "bill").read_text().split()) == (3, ["20"] * 5)
+    assert (run.code, (home.path / "work/demo/bill").read_text().split()) == (3, ["20"] * 5)
     assert "No model drove this run" in run.stdout
     pictures = {path.read_bytes() for path in home.folder(run).glob("files/*.png")}
     assert len(pictures) == 5 and all(each.startswith(b"\x89PNG") for each in pictures)

@@ -38,14 +38,13 @@ def test_the_reference_server_works_under_a_limit(home, transport):
 
 
 def test_the_filesystem_server_writes_only_the_files_that_fit(home, tmp_path):
-    shop = {"command": npm_server("mcp-server-filesystem"), "args": [str(tmp_path)]}
-    writes = [
-        ("write_file", {"path": str(tmp_path / f"{n}.txt"), "content": "x"}) for n in range(4)
-    ]
+    (notes := tmp_path / "notes").mkdir()
+    shop = {"command": npm_server("mcp-server-filesystem"), "args": [str(notes)]}
+    writes = [("write_file", {"path": str(notes / f"{n}.txt"), "content": "x"}) for n in range(4)]
     home.job(
         shop=shop | {"tool_costs": {"write_file": 0.1}, "spend_limit": 0.3}, steps=steps(*writes)
     )
-    assert (home.run().code, len(list(tmp_path.glob("*.txt")))) == (3, 3)
+    assert (home.run().code, len(list(notes.glob("*.txt")))) == (3, 3)
 
 
 @pytest.fixture
