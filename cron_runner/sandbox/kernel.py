@@ -5,6 +5,8 @@ import errno
 import os
 import platform
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 
@@ -15,7 +17,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _READ_FILE, _TRUNCATE = 1 << 1, 1 << 2, 1 << 14
 _CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))
 _SCOPE_SIGNALS = 1 << 1
-_SET_SECCOMP, _SET_NO_NEW_PRIVS = 22, 38
+_GET_DUMPABLE, _SET_DUMPABLE, _SET_SECCOMP, _SET_NO_NEW_PRIVS = 3, 4, 22, 38
 
 # All that root keeps: chown, dac_override, fowner, fsetid, kill, setgid, setuid, net_bind_service
 # and net_raw. With the others it could read the runner's memory, or go around the file system.
@@ -76,6 +78,17 @@ class Ruleset:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+@contextmanager
+def memory_closed() -> Iterator[None]:
+    """Keep other processes of this user out of our memory, environment and open files."""
+    was_open = _libc.prctl(_GET_DUMPABLE) == 1
+    _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(0)))
+    try:
+        yield
+    finally:
+        _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(was_open)))
 
 
 def _drop_capabilities() -> None:

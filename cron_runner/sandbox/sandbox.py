@@ -6,6 +6,8 @@ made directly in a folder that lies above a protected path.
 """
 
 import os
+import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +15,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from cron_runner.sandbox.kernel import LEAST_VERSION, Access, Ruleset, landlock_version
+from cron_runner.sandbox.kernel import (
+    LEAST_VERSION,
+    Access,
+    Ruleset,
+    landlock_version,
+    memory_closed,
+)
 
 T = TypeVar("T")
 
@@ -58,8 +66,15 @@ class Sandbox:
             self._ruleset.enforce()
             return spawn()
 
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(restricted).result()
+        # Landlock lets a process inspect all that shares its sandbox, and this thread shares our
+        # memory too. So that stays closed until the kernel has removed the thread.
+        with memory_closed():
+            with ThreadPoolExecutor(1) as thread:
+                thread_id = thread.submit(threading.get_native_id).result()
+                started = thread.submit(restricted)
+            while os.path.exists(f"/proc/self/task/{thread_id}"):
+                time.sleep(0.0002)
+        return started.result()
 
     def can_create(self, path: Path) -> bool:
         """Whether a process in the sandbox could make this folder, or write in it."""
