@@ -79,7 +79,7 @@ class Sandbox:
     def can_create(self, path: Path) -> bool:
         """Whether a process in the sandbox could make this folder, or write in it."""
         folder = Path(os.path.realpath(path))
-        while not folder.exists():
+        while not os.path.exists(folder):  # `Path.exists` raises under a closed folder
             folder = folder.parent
         marked = (str(each) for each in (folder, *folder.parents) if str(each) in self._access)
         level = self._access.get(next(marked, ""), Access.WRITE)
