@@ -64,6 +64,7 @@ def _installation() -> Iterator[Path]:
     """The folders from which the next run will take its code."""
     folders = [sys.prefix, sys.base_prefix, *cron_runner.__path__, *own_script_folders()]
     folders.append(os.path.abspath(sys.argv[0]))
+    folders += map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(":")))
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
     return map(Path, folders)
