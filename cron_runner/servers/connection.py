@@ -15,7 +15,8 @@ from cron_runner.config.servers import Server
 from cron_runner.processes import Process, exit_of
 from cron_runner.redaction import Secrets
 from cron_runner.servers.delivery import NO_CONNECTION, Delivery, tracking_delivery
-from cron_runner.servers.launch import ServerError, folder_hint, sandbox_hint
+from cron_runner.servers.hints import hint_for_call, hint_for_exit
+from cron_runner.servers.launch import ServerError
 from cron_runner.servers.leniency import mend_replies
 from cron_runner.servers.output import Output
 from cron_runner.servers.remote import remote_streams
@@ -24,6 +25,7 @@ from cron_runner.servers.stdio import stdio_streams
 
 MOST_TOOLS = 5000
 _CLOSE_SECONDS = 2
+_MOST_SEARCHED = 10_000
 _CLIENT = types.Implementation(name="cron-runner", version="1")
 # Codes for a reply that was lost or garbled, or for a timeout. Older Python SDKs send HTTP's 408.
 _NO_VERDICT = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.REQUEST_TIMEOUT, 408, 504)
@@ -48,9 +50,9 @@ class Connection:
         """Why the server is known to be dead, with the end of its stderr."""
         reason = self._failure or self._exit
         last_words = self._stderr.last_lines(self._secrets) if reason and self._stderr else ""
-        if not last_words:
+        if not (last_words and self._process):
             return reason
-        hint = self._sandbox_hint(last_words) or folder_hint(self.server, last_words)
+        hint = hint_for_exit(self.server, last_words, is_sandboxed=self._process.is_sandboxed)
         return "\n".join(filter(None, [f"{reason}. Its stderr ended:", last_words, hint]))
 
     @property
@@ -136,13 +138,13 @@ class Connection:
         return Answer.unknown(_describe(error))
 
     def _with_hint(self, failure: Answer) -> Answer:
-        if not (hint := self._sandbox_hint(" ".join(failure.texts))):
+        if not self._process:
+            return failure
+        complaint = "\n".join(failure.texts)[:_MOST_SEARCHED]
+        hint = hint_for_call(self.server, complaint, is_sandboxed=self._process.is_sandboxed)
+        if not hint:
             return failure
         return replace(failure, blocks=[*failure.blocks, types.TextContent(type="text", text=hint)])
-
-    def _sandbox_hint(self, complaint: str) -> str | None:
-        is_sandboxed = self._process and self._process.is_sandboxed
-        return sandbox_hint(self.server.name, complaint) if is_sandboxed else None
 
     def _streams(self) -> AbstractAsyncContextManager[Any]:
         if self._process:
