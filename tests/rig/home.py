@@ -95,6 +95,8 @@ class Home:
         self.bill_path = path / "bill.jsonl"
         inherited = {key: os.environ[key] for key in ("PATH", "HOME", "LANG") if key in os.environ}
         self.env = inherited | {"CRON_RUNNER_HOME": str(path), "TZ": "UTC"}
+        self.user = {}
+        """The options for `Popen` that choose who runs the commands."""
         self._started = []
         (path / "jobs").mkdir(parents=True)
         self.bill_path.touch()  # a sandboxed server cannot make a file directly in the home
@@ -147,6 +149,7 @@ class Home:
 
     def spawn(self, *command, **options):
         defaults = {"env": self.env, "cwd": self.path, "text": True, "stdin": subprocess.DEVNULL}
+        defaults |= self.user
         self._started.append(subprocess.Popen(list(map(str, command)), **defaults | options))
         return self._started[-1]
 

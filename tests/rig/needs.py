@@ -1,10 +1,14 @@
-"""Programs that some tests need. Without one a test is skipped; in CI it fails."""
+"""What some tests need. Without it a test is skipped; in CI it fails."""
 
 import os
+import pwd
 import shutil
+import subprocess
+import sys
 
 import pytest
 
+from cron_runner.sandbox.sandbox import is_available
 from tests.rig.home import ROOT
 
 
@@ -22,3 +26,21 @@ def npm_server(name):
     path = ROOT / ".cache/npm/node_modules/.bin" / name
     need(path.exists(), f"{name}, from `make npm-servers`")
     return str(path)
+
+
+def landlock():
+    need(is_available(), "Linux 5.19 or later with Landlock on")
+
+
+def ordinary_user():
+    """The options that make `Popen` start a process as nobody. Even CI may go without."""
+    if os.getuid():
+        pytest.skip("the current user is an ordinary one")
+    nobody = pwd.getpwnam("nobody")
+    options = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    try:
+        probe = [sys.executable, "-c", "import cron_runner, mcp"]
+        subprocess.run(probe, cwd="/", env={}, check=True, capture_output=True, **options)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("an ordinary user cannot read this Python")
+    return options

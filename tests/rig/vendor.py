@@ -62,6 +62,17 @@ def record(params):
     return entry["tool"], entry["arguments"]
 
 
+def run_shell(script):
+    import subprocess  # slow to import, and the benchmarks start many servers
+
+    shell = subprocess.run(
+        script, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if shell.returncode:
+        return text(shell.stderr, isError=True)
+    return text(shell.stdout or "done")
+
+
 def call(name, arguments):
     global balance
     time.sleep(arguments.get("seconds", 0))
@@ -84,6 +95,8 @@ def call(name, arguments):
         data = base64.b64encode(b"\x89PNG" + b"x" * arguments["image_bytes"]).decode()
         image = {"type": "image", "data": data, "mimeType": "image/png"}
         return {"content": [image], "structuredContent": {"id": 7, "png": data}}
+    if "shell" in arguments:
+        return run_shell(arguments["shell"])
     if name == "check_balance":
         return text(json.dumps({"balance": balance}))
     if arguments.get("show_environment"):
