@@ -23,7 +23,7 @@ def assert_sound(folder):
     assert (verdict.returncode, verdict.stderr) == (0, "")
     for service in folder.glob("*.service"):
         report = analyze("security", "--offline=true", service).stdout
-        assert float(re.search(r"exposure level for .*: (\d+\.\d)", report)[1]) <= 2.5
+        assert float(re.search(r"exposure level for .*: (\d+\.\d)", report)[1]) <= 2.0
 
 
 @pytest.mark.parametrize("flags", [[], ["--user"], ["--daemon"]])
