@@ -5,11 +5,17 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tests.benchmarks import reports, runs, scale, scheduling
+from tests.benchmarks import reports, runs, sandbox, scale, scheduling
 from tests.benchmarks.measure import Score
 from tests.rig.home import Home
 
-PARTS = {"runs": runs, "scheduling": scheduling, "reports": reports, "scale": scale}
+PARTS = {
+    "runs": runs,
+    "sandbox": sandbox,
+    "scheduling": scheduling,
+    "reports": reports,
+    "scale": scale,
+}
 
 score = Score()
 print("| What | Measured | Result |\n|---|---|---|")
