@@ -51,7 +51,9 @@ def _hidden(home: Home, plan: Plan) -> Iterator[Path]:
     yield from [home.state_dir, home.path / "jobs", plan.job.path]
     with suppress(OSError), os.scandir(home.path / "jobs") as entries:
         yield from (Path(entry.path) for entry in entries if entry.is_symlink())
-    yield from [credentials_root(is_user=False), credentials_root(is_user=True)]
+    for root in credentials_root(is_user=False), credentials_root(is_user=True):
+        if os.access(root, os.X_OK):  # a needless rule would close files that are new in /etc
+            yield root
     if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
         yield Path(folder)
     yield from [Path("/run/credentials"), Path(f"/run/user/{os.getuid()}/credentials")]
