@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cron_runner.config.jobs import Status
+from cron_runner.config.schema.jobs import Status
 
 _EXIT_CODES = {"ok": 0, "failed": 1, "timed_out": 1, "interrupted": 1, "refused": 3, "skipped": 75}
 CONFIG_EXIT_CODE = 2

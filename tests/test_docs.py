@@ -10,9 +10,9 @@ import pytest
 
 from cron_runner.cli import root, run_job
 from cron_runner.config.home import ConfigEntry
-from cron_runner.config.jobs import JobEntry
-from cron_runner.config.model_entry import ModelEntry
-from cron_runner.config.servers import ServerEntry
+from cron_runner.config.schema.jobs import JobEntry
+from cron_runner.config.schema.model import ModelEntry
+from cron_runner.config.schema.servers import ServerEntry
 from tests.rig.home import ROOT, SCRIPTS
 from tests.rig.needs import need, program
 from tests.rig.packages import write_package

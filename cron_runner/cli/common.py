@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cron_runner.config.problems import ConfigError
+from cron_runner.config.errors import ConfigError
 from cron_runner.redaction import printable
 from cron_runner.store.engine import StoreError
 

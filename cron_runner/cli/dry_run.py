@@ -4,9 +4,9 @@ import click
 
 from cron_runner.cli.common import Failure
 from cron_runner.cli.output import print_json, print_table, warn
-from cron_runner.config.jobs import Job
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import make_plan
+from cron_runner.config.schema.jobs import Job
 from cron_runner.ending import Stop
 from cron_runner.redaction import printable
 from cron_runner.run.rehearsal import rehearse

@@ -8,11 +8,11 @@ import click
 
 from cron_runner.cli import common
 from cron_runner.cli.output import local_time, print_json, print_table
-from cron_runner.config.problems import ConfigError
+from cron_runner.config.errors import ConfigError
 
 if TYPE_CHECKING:
     from cron_runner.config.home import Home
-    from cron_runner.config.jobs import Job
+    from cron_runner.config.schema.jobs import Job
     from cron_runner.store.database import Store
 
 _job_or_all = click.argument(

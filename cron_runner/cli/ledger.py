@@ -19,7 +19,7 @@ MOST_REASON = 500
 
 
 def _signed_amount(text: str) -> Decimal:
-    from cron_runner.config.values import amount
+    from cron_runner.config.parse.values import amount
 
     try:
         number = amount(text.strip().removeprefix("-"))
@@ -116,7 +116,7 @@ def grant(job: str | None, server: str | None, amount: Decimal, reason: str) -> 
 
 
 def _all_budgets(state: "State") -> list["Budget"]:
-    from cron_runner.config.review import all_budgets
+    from cron_runner.config.check import all_budgets
 
     found = list(all_budgets(state.home))
     state.replay.catch_up()

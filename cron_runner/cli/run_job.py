@@ -16,13 +16,13 @@ from cron_runner.config.overrides import Overrides
 from cron_runner.redaction import printable
 
 if TYPE_CHECKING:
-    from cron_runner.config.jobs import Job
+    from cron_runner.config.schema.jobs import Job
     from cron_runner.run.order import Order
     from cron_runner.run.state import State
 
 
 def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Decimal]:
-    from cron_runner.config.values import amount
+    from cron_runner.config.parse.values import amount
 
     limits = {}
     for text in given:

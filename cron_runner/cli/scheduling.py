@@ -13,7 +13,7 @@ import click
 from cron_runner.cli import common
 from cron_runner.cli.listeners import json_line, text_line, wants_console
 from cron_runner.cli.output import warn
-from cron_runner.config.problems import ConfigError, in_order
+from cron_runner.config.errors import ConfigError, in_order
 from cron_runner.schedule.durations import parse_duration
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import click
 
 from cron_runner.cli import common
 from cron_runner.cli.output import print_json, print_table, warn
-from cron_runner.config.problems import ConfigError
+from cron_runner.config.errors import ConfigError
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import plain
 from cron_runner.store.engine import StoreDamaged, StoreError
@@ -36,7 +36,7 @@ _CONFIG = """\
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Write a home with the demo job. Files of your own are kept."""
-    from cron_runner.config.schema import file_schemas
+    from cron_runner.config.schema.json_schema import file_schemas
 
     demo = resources.files("cron_runner.demo").joinpath("demo.yaml").read_text()
     files = {
@@ -60,7 +60,7 @@ def init(folder: Path) -> None:
 @common.home_option
 def check(as_json: bool) -> None:
     """Show every config error, then the most that each job can spend."""
-    from cron_runner.config.review import review, worst_cases
+    from cron_runner.config.check import review, worst_cases
     from cron_runner.deploy.installer import stale_units
     from cron_runner.sandbox.sandbox import UNAVAILABLE, is_available
     from cron_runner.servers.launch import missing_commands
@@ -143,7 +143,7 @@ def plugins() -> None:
 @common.json_option
 def validate(folder: Path, as_json: bool) -> None:
     """Check a package, and show its prices, its limits and the variables that it asks for."""
-    from cron_runner.config.review import review_package
+    from cron_runner.config.check import review_package
 
     with common.clear_errors():
         report = review_package(folder)
@@ -176,7 +176,7 @@ def _package_lines(report: dict[str, Any]) -> list[str]:
 @click.argument("kind", type=click.Choice(["job", "config"]))
 def schema(kind: str) -> None:
     """Print the JSON Schema of a job file, or of config.yaml."""
-    from cron_runner.config.schema import file_schemas
+    from cron_runner.config.schema.json_schema import file_schemas
 
     print_json(file_schemas()[kind])
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tzlocal
 from pydantic import AfterValidator
 
-from cron_runner.config import files
-from cron_runner.config.budgets import BudgetEntry
-from cron_runner.config.jobs import Job, Notify, load_job, note_secret_urls
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Place
-from cron_runner.config.settings import Settings, salvage, without_foreign_keys
-from cron_runner.config.values import COST_KEYS, Names, Retention, Size, Text, Zone
+from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.parse import files
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import Settings, salvage, without_foreign_keys
+from cron_runner.config.parse.values import COST_KEYS, Names, Retention, Size, Text, Zone
+from cron_runner.config.schema.budgets import BudgetEntry
+from cron_runner.config.schema.jobs import Job, Notify, load_job, note_secret_urls
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.spelling import closest
 
 if TYPE_CHECKING:
-    from cron_runner.config.catalog import Catalog
+    from cron_runner.config.resolve.catalog import Catalog
 
 _SUFFIXES = (".yaml", ".yml")
 _CHECKED_WHEN_NEEDED = (
@@ -108,7 +108,7 @@ class Home:
 
     @cached_property
     def catalog(self) -> "Catalog":
-        from cron_runner.config.catalog import Catalog
+        from cron_runner.config.resolve.catalog import Catalog
 
         return Catalog(self.path, self.node, self.state_dir / "plugins")
 

@@ -4,9 +4,9 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 
+from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
 from cron_runner.config.plan import Plan, make_plan, shared_terms
-from cron_runner.config.problems import ConfigError
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import MODEL, Terms
 

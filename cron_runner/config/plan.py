@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from cron_runner.config.budgets import escapes, idle
-from cron_runner.config.catalog import Selection
+from cron_runner.config.errors import ConfigError, Place, Problem, collected_in
 from cron_runner.config.home import Home
-from cron_runner.config.jobs import Job
-from cron_runner.config.layers import Stacker
-from cron_runner.config.model import MODEL_KEYS, Model, resolve_model
-from cron_runner.config.nodes import Node
 from cron_runner.config.overrides import Overrides
-from cron_runner.config.problems import ConfigError, Place, Problem, collected_in
-from cron_runner.config.providers import KEY_VARIABLES
-from cron_runner.config.settings import without_foreign_keys
-from cron_runner.config.values import COST_KEYS
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import without_foreign_keys
+from cron_runner.config.parse.values import COST_KEYS
+from cron_runner.config.resolve.catalog import Selection
+from cron_runner.config.resolve.layers import Stacker
+from cron_runner.config.resolve.model import MODEL_KEYS, Model, resolve_model
+from cron_runner.config.resolve.providers import KEY_VARIABLES
+from cron_runner.config.schema.budgets import escapes, idle
+from cron_runner.config.schema.jobs import Job
 from cron_runner.config.variables import names_in
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import closest

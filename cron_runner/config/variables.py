@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cron_runner.config.files import read_text
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.parse.files import read_text
+from cron_runner.config.parse.nodes import Node
 from cron_runner.redaction import Secrets
 
 REFERENCE = re.compile(r"\$\{(?:(?P<source>env|input):)?(?P<name>[\w./-]+)(?::-(?P<or>[^}]*))?\}")

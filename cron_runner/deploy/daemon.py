@@ -13,9 +13,9 @@ from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 
+from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
-from cron_runner.config.jobs import Job
-from cron_runner.config.problems import ConfigError
+from cron_runner.config.schema.jobs import Job
 from cron_runner.deploy.pool import Pool
 from cron_runner.deploy.watch import Watch
 from cron_runner.events import Listener

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home, settings_folder
-from cron_runner.config.jobs import Job
-from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.schema.jobs import Job
 from cron_runner.deploy.site import Wanted
 from cron_runner.deploy.units import DAEMON_UNIT, Site, header, quoted, unit_name
 from cron_runner.run.state import open_state

@@ -8,7 +8,7 @@ from datetime import timedelta
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from cron_runner.config.jobs import Job
+from cron_runner.config.schema.jobs import Job
 from cron_runner.deploy.worker import BUSY_EXIT_CODE, wake
 from cron_runner.events import Listener
 from cron_runner.run.marker import GRACE_SECONDS, abandoned, note_timeout

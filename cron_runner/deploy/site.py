@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from cron_runner.config.errors import Problem
 from cron_runner.config.home import Home, credentials_root
 from cron_runner.config.plan import make_plan
-from cron_runner.config.problems import Problem
 from cron_runner.deploy.units import Site, daemon_unit, job_units, unit_name
 from cron_runner.processes import own_script_folders
 

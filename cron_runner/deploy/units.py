@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from cron_runner.config.jobs import Job
+from cron_runner.config.schema.jobs import Job
 from cron_runner.schedule.calendars import on_calendar
 
 DAEMON_UNIT = "cron-runner.service"

@@ -8,13 +8,13 @@ import signal
 
 import apprise
 
-from cron_runner.config.price_list import listed_tariff, seller_at
-from cron_runner.config.settings import Settings
+from cron_runner.config.parse.settings import Settings
+from cron_runner.config.resolve.price_list import listed_tariff, seller_at
 
 _LAZILY_IMPORTED = (
     "anyio._backends._asyncio",
-    "cron_runner.config.includes",
-    "cron_runner.config.packages",
+    "cron_runner.config.importers.clients",
+    "cron_runner.config.importers.packages",
     "cron_runner.deploy.worker",
     "cron_runner.run.agent",
     "cron_runner.run.lifecycle",

@@ -6,8 +6,8 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
-from cron_runner.config.problems import ConfigError
 from cron_runner.ending import CONFIG_EXIT_CODE
 from cron_runner.events import Listener
 from cron_runner.run.notices import Notices

@@ -3,8 +3,8 @@
 import secrets
 from collections.abc import Sequence
 
-from cron_runner.config.model import Model
-from cron_runner.config.providers import is_asked_to_cache
+from cron_runner.config.resolve.model import Model
+from cron_runner.config.resolve.providers import is_asked_to_cache
 from cron_runner.models.turns import (
     Item,
     Reply,

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from cron_runner.config.model import Model
+from cron_runner.config.resolve.model import Model
 from cron_runner.models import chat, messages, responses
 from cron_runner.models.schemas import adapt
 from cron_runner.models.turns import Api, Item, Reply, Result, ToolSpec

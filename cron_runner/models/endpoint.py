@@ -9,7 +9,7 @@ import anyio
 import httpx2
 import msgspec
 
-from cron_runner.config.model import Model
+from cron_runner.config.resolve.model import Model
 from cron_runner.models.conversation import APIS
 from cron_runner.models.turns import Reply
 from cron_runner.redaction import Secrets

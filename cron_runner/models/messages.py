@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cron_runner.config.model import Model
+from cron_runner.config.resolve.model import Model
 from cron_runner.models.turns import (
     Item,
     Reply,

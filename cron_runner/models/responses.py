@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cron_runner.config.model import Model
+from cron_runner.config.resolve.model import Model
 from cron_runner.models.turns import (
     Item,
     Reply,

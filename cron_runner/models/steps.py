@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from cron_runner.config.jobs import Step
+from cron_runner.config.schema.jobs import Step
 from cron_runner.models.turns import Reply, Request, Result
 
 _NO_MODEL = "No model drove this run. `--model PROVIDER/NAME` puts one in charge of the prompt."

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from cron_runner.config.model import Model
+from cron_runner.config.resolve.model import Model
 from cron_runner.spend.arguments import is_shallow
 from cron_runner.spend.tokens import Usage
 from cron_runner.spend.usage import Report

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.known_terms import KnownTerms
-from cron_runner.config.problems import ConfigError, Place
 from cron_runner.events import Log, timestamp
 from cron_runner.run.state import State
 from cron_runner.spend.adjustments import Spend, by_slice, take

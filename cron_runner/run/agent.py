@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import aclosing
 from datetime import datetime
 
-from cron_runner.config.model import Model
 from cron_runner.config.plan import Plan
+from cron_runner.config.resolve.model import Model
 from cron_runner.ending import Ending, Stop
 from cron_runner.models.conversation import Conversation, too_many_tools
 from cron_runner.models.endpoint import Endpoint

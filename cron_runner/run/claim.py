@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from cron_runner.config.jobs import Job
-from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.schema.jobs import Job
 from cron_runner.ending import Ending
 from cron_runner.run.marker import Facts, Marker
 from cron_runner.run.order import Order

@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import timedelta
 
 from cron_runner.audit.history import Fields, events_of
-from cron_runner.config.jobs import Job
+from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import make_plan
-from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.schema.jobs import Job
 from cron_runner.redaction import MASK
 from cron_runner.run.claim import require_latest
 from cron_runner.run.state import State

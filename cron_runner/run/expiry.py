@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from cron_runner.config.jobs import Job
-from cron_runner.config.problems import ConfigError
+from cron_runner.config.errors import ConfigError
+from cron_runner.config.schema.jobs import Job
 from cron_runner.run.state import State
 from cron_runner.store import runs
 from cron_runner.store.engine import StoreError

@@ -9,10 +9,10 @@ from decimal import Decimal
 from typing import Any
 
 from cron_runner.audit.receipt import Receipt
-from cron_runner.config.jobs import Job
+from cron_runner.config.errors import ConfigError
 from cron_runner.config.known_terms import KnownTerms
 from cron_runner.config.plan import Plan, make_plan
-from cron_runner.config.problems import ConfigError
+from cron_runner.config.schema.jobs import Job
 from cron_runner.ending import Ending, Stop
 from cron_runner.events import Event, LogError, open_log, timestamp
 from cron_runner.gateway.alerts import Alerts

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import anyio
 
-from cron_runner.config.model import Model
+from cron_runner.config.resolve.model import Model
 from cron_runner.ending import Stop
 from cron_runner.gateway.meter import Meter
 from cron_runner.models.conversation import Conversation

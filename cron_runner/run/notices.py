@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self
 
-from cron_runner.config.jobs import Job, Notify
+from cron_runner.config.schema.jobs import Job, Notify
 from cron_runner.ending import Ending
 from cron_runner.run.repeats import QUIET_SECONDS, Repeats
 from cron_runner.run.state import State

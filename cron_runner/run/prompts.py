@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from cron_runner.config.jobs import Job
 from cron_runner.config.plan import Plan
+from cron_runner.config.schema.jobs import Job
 from cron_runner.run.toolbox import Tool
 from cron_runner.spend.amounts import against
 from cron_runner.spend.ledger import Ledger

@@ -10,7 +10,7 @@ from pathlib import Path
 import cron_runner
 from cron_runner.config.home import Home, credentials_root
 from cron_runner.config.plan import Plan
-from cron_runner.config.servers import Server
+from cron_runner.config.schema.servers import Server
 from cron_runner.processes import own_script_folders
 from cron_runner.sandbox.kernel import Access
 from cron_runner.sandbox.sandbox import Sandbox

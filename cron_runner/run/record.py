@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cron_runner.audit.receipt import Receipt
-from cron_runner.config.jobs import Job
+from cron_runner.config.schema.jobs import Job
 from cron_runner.ending import Ending
 from cron_runner.events import Log, LogError
 from cron_runner.run.marker import Marker

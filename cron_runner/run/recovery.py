@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cron_runner.audit.history import events_of
 from cron_runner.audit.receipt import Receipt
-from cron_runner.config.jobs import load_job
+from cron_runner.config.schema.jobs import load_job
 from cron_runner.ending import Ending
 from cron_runner.events import Listener, LogError, open_log
 from cron_runner.run.marker import Marker

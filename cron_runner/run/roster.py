@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from cron_runner.config.catalog import Selection
+from cron_runner.config.resolve.catalog import Selection
 from cron_runner.ending import Stop
 from cron_runner.redaction import Secrets
 from cron_runner.servers.connection import Connection

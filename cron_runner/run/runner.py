@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cron_runner.config.jobs import Job
+from cron_runner.config.schema.jobs import Job
 from cron_runner.ending import Ending
 from cron_runner.run.claim import make_claim
 from cron_runner.run.marker import abandoned

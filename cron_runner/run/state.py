@@ -9,8 +9,8 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home
-from cron_runner.config.problems import ConfigError, Place
 from cron_runner.ending import Ending
 from cron_runner.spend.budgets import Budget
 from cron_runner.store import zone

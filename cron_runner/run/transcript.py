@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.errors import ConfigError, Place
 from cron_runner.models.turns import Reply, Result
 from cron_runner.spend.calls import FINGERPRINT_LENGTH
 

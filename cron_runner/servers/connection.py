@@ -11,7 +11,7 @@ import anyio
 from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from pydantic import ValidationError
 
-from cron_runner.config.servers import Server
+from cron_runner.config.schema.servers import Server
 from cron_runner.processes import Process, exit_of
 from cron_runner.redaction import Secrets
 from cron_runner.servers.delivery import NO_CONNECTION, Delivery, tracking_delivery

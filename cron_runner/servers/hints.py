@@ -6,7 +6,7 @@ The kernel does not tell us what it denied, so all that there is to go by is wha
 import os
 import re
 
-from cron_runner.config.servers import Server
+from cron_runner.config.schema.servers import Server
 
 _DENIED = re.compile(r"EACCES|PermissionError|(?i:permission denied)|os error 13")
 _NOT_FOUND = re.compile(

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 
-from cron_runner.config.servers import Server
+from cron_runner.config.schema.servers import Server
 from cron_runner.processes import Process, Processes, own_script_folders
 
 

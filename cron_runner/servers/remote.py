@@ -13,7 +13,7 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from cron_runner.config.servers import Server
+from cron_runner.config.schema.servers import Server
 from cron_runner.servers.delivery import note_response
 from cron_runner.servers.launch import ServerError
 from cron_runner.servers.results import MOST_BYTES, TOO_LARGE

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from cron_runner.config.jobs import Job
+from cron_runner.config.schema.jobs import Job
 from cron_runner.schedule.slots import ON_TIME, Due, find_due
 from cron_runner.store.database import Store
 

@@ -10,14 +10,14 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cron_runner.config import files
+from cron_runner.config.check import review, worst_cases
+from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import ConfigEntry, Home
-from cron_runner.config.jobs import JobEntry
-from cron_runner.config.model_entry import ModelEntry
+from cron_runner.config.parse import files
 from cron_runner.config.plan import make_plan
-from cron_runner.config.problems import ConfigError
-from cron_runner.config.review import review, worst_cases
-from cron_runner.config.servers import ServerEntry
+from cron_runner.config.schema.jobs import JobEntry
+from cron_runner.config.schema.model import ModelEntry
+from cron_runner.config.schema.servers import ServerEntry
 
 JOB = """\
 # Zoë's job

@@ -8,7 +8,7 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from cron_runner.config.price_list import listed_tariff
+from cron_runner.config.resolve.price_list import listed_tariff
 from cron_runner.spend.tokens import Usage
 
 CUSTOM = "model: {name: m, base_url: 'http://127.0.0.1:9/v1', api_key: key-for-m-1, spend_limit: 2, price: {input_per_mtok: 1, output_per_mtok: 2}}"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cron_runner.config.model_entry import ModelEntry
-from cron_runner.config.model_prices import pricing_for
-from cron_runner.config.providers import PROVIDERS
+from cron_runner.config.resolve.model_prices import pricing_for
+from cron_runner.config.resolve.providers import PROVIDERS
+from cron_runner.config.schema.model import ModelEntry
 from cron_runner.spend.surcharges import unbounded_parts
 from cron_runner.spend.tokens import Usage
 from cron_runner.spend.usage import Report, StreamedReport, read_report

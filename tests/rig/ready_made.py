@@ -3,7 +3,7 @@
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from cron_runner.config.jobs import load_job
+from cron_runner.config.schema.jobs import load_job
 from cron_runner.config.variables import Variables
 from cron_runner.deploy.units import Site, daemon_unit, job_units
 from tests.rig.home import ROOT

@@ -8,7 +8,7 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 from mcp.server.mcpserver.exceptions import ToolError
 
-from cron_runner.config.costs import CostEntry
+from cron_runner.config.schema.costs import CostEntry
 from cron_runner.spend.arguments import as_forced, prepare
 from cron_runner.spend.calls import Call, Refusal
 from cron_runner.spend.gate import Gate

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cron_runner.config.problems import ConfigError, Place, Problem
+from cron_runner.config.errors import ConfigError, Place, Problem
 
 
 class Unquoted(str):

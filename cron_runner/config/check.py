@@ -8,13 +8,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from cron_runner.config.errors import ConfigError, Problem, collected_in, in_order
 from cron_runner.config.home import Home
-from cron_runner.config.layers import Stacker
-from cron_runner.config.nodes import Node
-from cron_runner.config.packages import load_package
+from cron_runner.config.importers.packages import load_package
+from cron_runner.config.parse.nodes import Node
 from cron_runner.config.plan import Plan, make_plan, shared_terms, stacker
-from cron_runner.config.problems import ConfigError, Problem, collected_in, in_order
-from cron_runner.config.providers import KEY_VARIABLES
+from cron_runner.config.resolve.layers import Stacker
+from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.arguments import prepare

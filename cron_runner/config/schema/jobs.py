@@ -8,12 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from cron_runner.config import files
-from cron_runner.config.budgets import BudgetEntry
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Place, Problem
-from cron_runner.config.settings import Settings, salvage
-from cron_runner.config.values import (
+from cron_runner.config.errors import ConfigError, Place, Problem
+from cron_runner.config.parse import files
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import Settings, salvage
+from cron_runner.config.parse.values import (
     AnyCase,
     JsonMap,
     Names,
@@ -27,6 +26,7 @@ from cron_runner.config.values import (
     Zone,
     above_zero,
 )
+from cron_runner.config.schema.budgets import BudgetEntry
 from cron_runner.config.variables import Variables
 from cron_runner.schedule.times import Schedule, parse_schedule
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from cron_runner.config.settings import Settings
-from cron_runner.config.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
+from cron_runner.config.parse.settings import Settings
+from cron_runner.config.parse.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
 from cron_runner.spend.surcharges import STANDARD_MODES
 from cron_runner.spend.usage import ApiName
 

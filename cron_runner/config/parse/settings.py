@@ -7,9 +7,9 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Problem
-from cron_runner.config.values import COST_KEYS
+from cron_runner.config.errors import ConfigError, Problem
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.spend.spelling import closest, is_near_miss
 
 _REMEDIES = {

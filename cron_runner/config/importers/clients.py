@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cron_runner.config import files
-from cron_runner.config.layers import Layer
-from cron_runner.config.nodes import Node
-from cron_runner.config.servers import ServerEntry
-from cron_runner.config.settings import without_foreign_keys
-from cron_runner.config.values import COST_KEYS
+from cron_runner.config.parse import files
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import without_foreign_keys
+from cron_runner.config.parse.values import COST_KEYS
+from cron_runner.config.resolve.layers import Layer
+from cron_runner.config.schema.servers import ServerEntry
 from cron_runner.config.variables import workspace
 
 

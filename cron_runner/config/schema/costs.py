@@ -5,8 +5,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from cron_runner.config.settings import Settings
-from cron_runner.config.values import COST_KEYS, Amount, AnyCase, Text, above_zero, amount, parsed
+from cron_runner.config.parse.settings import Settings
+from cron_runner.config.parse.values import (
+    COST_KEYS,
+    Amount,
+    AnyCase,
+    Text,
+    above_zero,
+    amount,
+    parsed,
+)
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.prices import By, Counting, Plus, Price, Times
 from cron_runner.spend.spelling import closest, is_near_miss

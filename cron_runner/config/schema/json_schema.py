@@ -3,9 +3,9 @@
 from typing import Any
 
 from cron_runner.config.home import ConfigEntry
-from cron_runner.config.jobs import JobEntry
-from cron_runner.config.model_entry import ModelEntry
-from cron_runner.config.servers import ServerEntry
+from cron_runner.config.schema.jobs import JobEntry
+from cron_runner.config.schema.model import ModelEntry
+from cron_runner.config.schema.servers import ServerEntry
 
 
 class JobFile(JobEntry):

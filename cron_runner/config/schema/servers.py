@@ -11,9 +11,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from cron_runner.config.costs import CostTable
-from cron_runner.config.settings import Settings
-from cron_runner.config.values import (
+from cron_runner.config.parse.settings import Settings
+from cron_runner.config.parse.values import (
     Amount,
     AnyCase,
     JsonMap,
@@ -26,6 +25,7 @@ from cron_runner.config.values import (
     Url,
     parsed,
 )
+from cron_runner.config.schema.costs import CostTable
 from cron_runner.spend.amounts import USD, ZERO
 from cron_runner.spend.terms import MAX_REPEATS, Terms
 

@@ -6,8 +6,7 @@ from decimal import Decimal
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from cron_runner.config.model_entry import ModelEntry, TokenPrices
-from cron_runner.config.providers import (
+from cron_runner.config.resolve.providers import (
     PROVIDERS,
     host_of,
     is_asked_to_cache,
@@ -15,6 +14,7 @@ from cron_runner.config.providers import (
     is_private,
     is_under,
 )
+from cron_runner.config.schema.model import ModelEntry, TokenPrices
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.model_pricing import Pricing
 from cron_runner.spend.surcharges import mode_name
@@ -22,7 +22,7 @@ from cron_runner.spend.tokens import FREE_OF_CHARGE, Rates
 from cron_runner.spend.usage import ApiName
 
 if TYPE_CHECKING:
-    from cron_runner.config.price_list import ListedTariff
+    from cron_runner.config.resolve.price_list import ListedTariff
 
 _OLLAMA_CLOUD_NAME = re.compile(r"[:-]cloud$", re.IGNORECASE)
 _OPENAI_NAME = re.compile(r"(openai/)?(gpt-|o\d)", re.IGNORECASE)
@@ -106,7 +106,7 @@ def _is_ollama_cloud(name: str, provider: str, host: str) -> bool:
 def _hosts_tariff(name: str, provider: str, url: str) -> "ListedTariff | None":
     """The list's prices for the model, if this host can be taken to charge them."""
     # The list takes longer to load than the rest of the config.
-    from cron_runner.config.price_list import listed_tariff, seller_at
+    from cron_runner.config.resolve.price_list import listed_tariff, seller_at
 
     host, named = host_of(url), PROVIDERS[provider].price_list_id
     if _is_ollama_cloud(name, provider, host):
@@ -124,7 +124,7 @@ def _hosts_tariff(name: str, provider: str, url: str) -> "ListedTariff | None":
 @lru_cache
 def _nearest_tariff(name: str, provider: str, url: str) -> "ListedTariff | None":
     """The host's prices, else the maker's, which still show what a surcharge adds."""
-    from cron_runner.config.price_list import listed_tariff
+    from cron_runner.config.resolve.price_list import listed_tariff
 
     named = PROVIDERS[provider].price_list_id
     return _hosts_tariff(name, provider, url) or listed_tariff(name, named)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cron_runner.config.layers import Layer, Stacker, is_misspelt_override
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Problem, collected_in
-from cron_runner.config.servers import Server
-from cron_runner.config.values import COST_KEYS
+from cron_runner.config.errors import ConfigError, Problem, collected_in
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.values import COST_KEYS
+from cron_runner.config.resolve.layers import Layer, Stacker, is_misspelt_override
+from cron_runner.config.schema.servers import Server
 from cron_runner.spend.spelling import closest, is_near_miss
 from cron_runner.spend.terms import Terms
 
@@ -113,7 +113,7 @@ class Catalog:
             self.layers[name].append(layer)
 
     def _add_included(self, node: Node) -> None:
-        from cron_runner.config.includes import included_servers
+        from cron_runner.config.importers.clients import included_servers
 
         path = self._home / os.path.expanduser(str(node.value))
         if not os.path.isfile(path):
@@ -128,7 +128,7 @@ class Catalog:
         if not folder:
             return False
         self.packages.append(folder)
-        from cron_runner.config.packages import load_package, server_names
+        from cron_runner.config.importers.packages import load_package, server_names
 
         try:
             package = load_package(folder, data_root)

@@ -9,7 +9,7 @@ from typing import Any
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
 
-from cron_runner.config.providers import host_of
+from cron_runner.config.resolve.providers import host_of
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.tokens import Modes, Rates
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Problem, collected_in
-from cron_runner.config.servers import CONNECTION_KEYS, Server, ServerEntry
-from cron_runner.config.settings import validate
-from cron_runner.config.values import COST_KEYS
+from cron_runner.config.errors import ConfigError, Problem, collected_in
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import validate
+from cron_runner.config.parse.values import COST_KEYS
+from cron_runner.config.schema.servers import CONNECTION_KEYS, Server, ServerEntry
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import USD

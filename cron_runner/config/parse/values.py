@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
-from cron_runner.config.nodes import Unquoted
+from cron_runner.config.parse.nodes import Unquoted
 from cron_runner.schedule.durations import parse_duration
 from cron_runner.spend.amounts import MOST_PLACES, TOO_LARGE, tidy
 from cron_runner.spend.spelling import closest

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from cron_runner.config.model_entry import ModelEntry
-from cron_runner.config.model_prices import pricing_for, why_unpriced
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Problem, collected_in
-from cron_runner.config.providers import PROVIDERS, provider_at
-from cron_runner.config.settings import validate, without_foreign_keys
+from cron_runner.config.errors import ConfigError, Problem, collected_in
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import validate, without_foreign_keys
+from cron_runner.config.resolve.model_prices import pricing_for, why_unpriced
+from cron_runner.config.resolve.providers import PROVIDERS, provider_at
+from cron_runner.config.schema.model import ModelEntry
 from cron_runner.config.variables import Variables
 from cron_runner.spend.amounts import USD
 from cron_runner.spend.model_pricing import Pricing

@@ -6,10 +6,10 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import Problem
-from cron_runner.config.settings import Settings
-from cron_runner.config.values import Amount, AnyCase, above_zero
+from cron_runner.config.errors import Problem
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import Settings
+from cron_runner.config.parse.values import Amount, AnyCase, above_zero
 from cron_runner.spend.amounts import USD
 from cron_runner.spend.budgets import Budget, Per
 from cron_runner.spend.spelling import closest

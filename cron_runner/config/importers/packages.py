@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from pydantic import StringConstraints
 
-from cron_runner.config import files
-from cron_runner.config.layers import Layer
-from cron_runner.config.nodes import Node
-from cron_runner.config.problems import ConfigError, Place, Problem, collected_in
-from cron_runner.config.settings import Settings, validate
-from cron_runner.config.values import TextMap, Url
+from cron_runner.config.errors import ConfigError, Place, Problem, collected_in
+from cron_runner.config.parse import files
+from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.settings import Settings, validate
+from cron_runner.config.parse.values import TextMap, Url
+from cron_runner.config.resolve.layers import Layer
 from cron_runner.spend.spelling import closest
 
 _SCHEMA = "https://agent-plugins.org/schemas/1.0.0/{}.schema.json"

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import yaml
 
-from cron_runner.config.nodes import Node, Unquoted
-from cron_runner.config.problems import ConfigError, Place
+from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.parse.nodes import Node, Unquoted
 
 MOST_BYTES = 4 * 2**20
 MOST_DEPTH = 32

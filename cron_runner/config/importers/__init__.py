@@ -1,0 +1,1 @@
+"""Turns other programs' files into our form, before any merge."""

@@ -1,0 +1,1 @@
+"""Merges the layers that name a server or a model."""

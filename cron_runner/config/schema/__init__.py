@@ -1,0 +1,1 @@
+"""What users write: the keys of each file, and their types."""
