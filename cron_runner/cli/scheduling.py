@@ -18,8 +18,8 @@ from cron_runner.schedule.durations import parse_duration
 
 if TYPE_CHECKING:
     from cron_runner.config.home import Home
-    from cron_runner.deploy.site import Wanted
-    from cron_runner.deploy.units import Site
+    from cron_runner.systemd.site import Wanted
+    from cron_runner.systemd.units import Site
 
 _user_option = click.option("--user", "is_user", is_flag=True, help="User units, not system ones.")
 _daemon_option = click.option(
@@ -47,7 +47,7 @@ _daemon_option = click.option(
 @common.home_option
 def serve(max_runs: int, drain: float, log_format: str | None) -> None:
     """Run jobs on their schedules, where there is no systemd."""
-    from cron_runner.deploy.daemon import Daemon
+    from cron_runner.daemon.daemon import Daemon
     from cron_runner.events import timestamp
 
     listener = text_line if wants_console(log_format) else json_line
@@ -116,7 +116,7 @@ def generate(folder: Path, is_user: bool, as_daemon: bool) -> None:
 @common.home_option
 def install(is_user: bool, as_daemon: bool) -> None:
     """Install and start the timers. Run it again after changing a schedule."""
-    from cron_runner.deploy.installer import Installer, start_clocks
+    from cron_runner.systemd.installer import Installer, start_clocks
 
     with _units(is_user, as_daemon) as (home, site, wanted):
         click.echo(
@@ -133,7 +133,7 @@ def install(is_user: bool, as_daemon: bool) -> None:
 @common.home_option
 def uninstall(is_user: bool) -> None:
     """Stop and remove this home's units. The state and saved credentials stay."""
-    from cron_runner.deploy.installer import Installer
+    from cron_runner.systemd.installer import Installer
 
     with common.clear_errors():
         removed = Installer(common.home_path(), is_user).uninstall()
@@ -143,7 +143,7 @@ def uninstall(is_user: bool) -> None:
 @contextmanager
 def _units(is_user: bool, as_daemon: bool) -> Iterator[tuple["Home", "Site", "Wanted"]]:
     """A broken job file stops no other job's units, but does set the exit code."""
-    from cron_runner.deploy.site import credentials_folder, find_site, wanted_units
+    from cron_runner.systemd.site import credentials_folder, find_site, wanted_units
 
     if os.access(saved := credentials_folder(common.home_path(), is_user), os.R_OK):
         os.environ.setdefault("CREDENTIALS_DIRECTORY", str(saved))  # as the units will see them

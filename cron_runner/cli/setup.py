@@ -61,9 +61,9 @@ def init(folder: Path) -> None:
 def check(as_json: bool) -> None:
     """Show every config error, then the most that each job can spend."""
     from cron_runner.config.check import review, worst_cases
-    from cron_runner.deploy.installer import stale_units
     from cron_runner.sandbox.sandbox import UNAVAILABLE, is_available
     from cron_runner.servers.launch import missing_commands
+    from cron_runner.systemd.installer import stale_units
 
     with common.open_home() as home:
         found, now = review(home), datetime.now(UTC)

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from cron_runner.config.schema.jobs import load_job
 from cron_runner.config.variables import Variables
-from cron_runner.deploy.units import Site, daemon_unit, job_units
+from cron_runner.systemd.units import Site, daemon_unit, job_units
 from tests.rig.home import ROOT
 
 HOME = Path("/var/lib/cron-runner")

@@ -15,7 +15,7 @@ _LAZILY_IMPORTED = (
     "anyio._backends._asyncio",
     "cron_runner.config.importers.clients",
     "cron_runner.config.importers.packages",
-    "cron_runner.deploy.worker",
+    "cron_runner.daemon.worker",
     "cron_runner.run.agent",
     "cron_runner.run.lifecycle",
     "cron_runner.store.sqlite",

@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from cron_runner.config.schema.jobs import Job
-from cron_runner.deploy.worker import BUSY_EXIT_CODE, wake
+from cron_runner.daemon.worker import BUSY_EXIT_CODE, wake
 from cron_runner.events import Listener
 from cron_runner.run.marker import GRACE_SECONDS, abandoned, note_timeout
 
@@ -41,7 +41,7 @@ class Pool:
         self._running: dict[str | None, _Running] = {}
         os.environ["PYTHONSAFEPATH"] = "1"  # or the fork server would import from our folder
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["cron_runner.deploy.warm", listener.__module__])
+        self._context.set_forkserver_preload(["cron_runner.daemon.warm", listener.__module__])
 
     @property
     def sentinels(self) -> list[int]:

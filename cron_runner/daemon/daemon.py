@@ -16,8 +16,8 @@ from apscheduler.triggers.base import BaseTrigger
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
-from cron_runner.deploy.pool import Pool
-from cron_runner.deploy.watch import Watch
+from cron_runner.daemon.pool import Pool
+from cron_runner.daemon.watch import Watch
 from cron_runner.events import Listener
 from cron_runner.run.state import State, open_state
 from cron_runner.schedule.times import Schedule

@@ -1,0 +1,1 @@
+"""`cron-runner serve`: wakes jobs on their schedules, each in a process of its own."""

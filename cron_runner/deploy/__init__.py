@@ -1,1 +1,0 @@
-"""The two ways to wake jobs: systemd timers, and a daemon."""

@@ -1,0 +1,1 @@
+"""Writes and installs systemd's timers and services."""
