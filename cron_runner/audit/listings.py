@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from cron_runner.audit.reader import UNDECODABLE, Event
+from cron_runner.log.reader import UNDECODABLE, Event
 from cron_runner.spend.amounts import TOO_LARGE, ZERO
 from cron_runner.spend.totals import in_usd
 

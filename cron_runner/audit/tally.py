@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from cron_runner.audit.listings import Row, adjustment_row, ending_rows, refusal_row, sane
-from cron_runner.audit.reader import Event
+from cron_runner.log.reader import Event
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import MODEL
 from cron_runner.spend.totals import Total, is_vendor_unit

@@ -86,9 +86,9 @@ def audit(
 
     Days, and times with no offset, are UTC.
     """
-    from cron_runner.audit.reader import Reader
-    from cron_runner.audit.sources import day_files
     from cron_runner.audit.tally import Scope, Tally
+    from cron_runner.log.files import day_files
+    from cron_runner.log.reader import Reader
 
     if refusals and adjustments:
         raise click.UsageError("give --refusals or --adjustments, not both")

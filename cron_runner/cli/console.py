@@ -17,7 +17,7 @@ from cron_runner.audit.receipt import Receipt
 from cron_runner.cli import receipts
 from cron_runner.cli.output import STYLES
 from cron_runner.redaction import printable
-from cron_runner.run.order import Approval
+from cron_runner.run.request import Approval
 
 ANSWER_SECONDS = 300
 

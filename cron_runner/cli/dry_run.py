@@ -7,11 +7,11 @@ from cron_runner.cli.output import print_json, print_table, warn
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import make_plan
 from cron_runner.config.schema.jobs import Job
-from cron_runner.ending import Stop
 from cron_runner.redaction import printable
-from cron_runner.run.rehearsal import rehearse
-from cron_runner.run.state import State
+from cron_runner.result import Stop
+from cron_runner.run.dry_run import rehearse
 from cron_runner.spend.amounts import plain
+from cron_runner.state.directory import State
 
 _BYTES_PER_TOKEN = 4
 

@@ -33,8 +33,8 @@ UNFINISHED = "unfinished"
 @common.home_option
 def runs(jobs: Sequence[str], limit: int, as_json: bool) -> None:
     """Show the latest runs, newest first."""
-    from cron_runner.audit.history import latest_runs
     from cron_runner.audit.receipt import Receipt
+    from cron_runner.log.search import latest_runs
 
     with common.clear_errors():
         found = [Receipt(events) for events in latest_runs(common.log_folder(), jobs, limit)]
@@ -62,9 +62,9 @@ def runs(jobs: Sequence[str], limit: int, as_json: bool) -> None:
 @common.home_option
 def show(prefix: str, as_json: bool) -> None:
     """Show one run as a receipt, or an adjustment or a grant. The start of its id will do."""
-    from cron_runner.audit.history import events_of
     from cron_runner.audit.receipt import Receipt
     from cron_runner.cli.receipts import continue_command
+    from cron_runner.log.search import events_of
 
     with common.open_home() as home:
         events = events_of(home.state_dir / "audit", prefix.lower()) if prefix else []
@@ -96,9 +96,9 @@ def show(prefix: str, as_json: bool) -> None:
 
 def _show_command(events: Sequence["Fields"], as_json: bool) -> None:
     """Show what a command such as `adjust` or `pause` logged outside any run."""
-    from cron_runner.audit.history import as_adjustment
     from cron_runner.cli.audit_tables import print_adjustments, utc_minute
     from cron_runner.cli.receipts import warning_line
+    from cron_runner.log.search import as_adjustment
 
     if as_json:
         return print_json({"run_id": events[0]["run_id"], "events": events})

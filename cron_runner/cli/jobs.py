@@ -26,7 +26,7 @@ _all_option = click.option("--all", "every_job", is_flag=True, help="Every job."
 @common.home_option
 def list_jobs(as_json: bool) -> None:
     """Show each job: its schedule, next run, last status and spend."""
-    from cron_runner.run.state import open_state
+    from cron_runner.state.directory import open_state
 
     with common.open_home() as home:
         jobs = home.jobs()
@@ -103,7 +103,7 @@ def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
 @common.home_option
 def pause(name: str | None, every_job: bool) -> None:
     """Stop a job from running. A live run ends before its next paid call."""
-    from cron_runner.run.state import open_state
+    from cron_runner.state.directory import open_state
 
     with common.open_home(name) as home:
         target = _target(home, name, every_job)
@@ -118,7 +118,7 @@ def pause(name: str | None, every_job: bool) -> None:
 @common.home_option
 def unpause(name: str | None, every_job: bool) -> None:
     """Let a paused job run again. The slots that it sat out are not caught up."""
-    from cron_runner.run.state import open_state
+    from cron_runner.state.directory import open_state
     from cron_runner.store import pauses
 
     with common.open_home(name) as home:

@@ -17,8 +17,8 @@ from cron_runner.redaction import printable
 
 if TYPE_CHECKING:
     from cron_runner.config.schema.jobs import Job
-    from cron_runner.run.order import Order
-    from cron_runner.run.state import State
+    from cron_runner.run.request import Order
+    from cron_runner.state.directory import State
 
 
 def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Decimal]:
@@ -77,15 +77,15 @@ def command(
         raise click.UsageError("Name a JOB. `cron-runner list` shows them.")
     if scheduled + dry_run + bool(continues) > 1:
         raise click.UsageError("Give only one of --scheduled, --dry-run and --continue.")
-    from cron_runner.run.order import Order
-    from cron_runner.run.state import open_state
+    from cron_runner.run.request import Order
+    from cron_runner.state.directory import open_state
 
     overrides, previous, past = Overrides(model, base_url, limits), None, None
     with common.open_home(name) as home:
         job = home.job(name) if name else None  # a mistyped name must not make a state
         with open_state(home) as state:
             if continues:
-                from cron_runner.run.continuation import find_continuation
+                from cron_runner.run.resume import find_continuation
 
                 job, previous, past, overrides = find_continuation(state, continues, job, overrides)
             assert job
@@ -107,7 +107,7 @@ def command(
 
 
 def _run(state: "State", job: "Job", order: "Order", can_ask: bool, is_console: bool) -> int:
-    from cron_runner.run.runner import run_job
+    from cron_runner.entry import run_job
 
     progress = None
     if is_console or can_ask:

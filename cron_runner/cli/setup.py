@@ -61,7 +61,7 @@ def init(folder: Path) -> None:
 def check(as_json: bool) -> None:
     """Show every config error, then the most that each job can spend."""
     from cron_runner.config.check import review, worst_cases
-    from cron_runner.sandbox.sandbox import UNAVAILABLE, is_available
+    from cron_runner.processes.sandbox import UNAVAILABLE, is_available
     from cron_runner.servers.launch import missing_commands
     from cron_runner.systemd.installer import stale_units
 
@@ -100,8 +100,8 @@ def check(as_json: bool) -> None:
 def _check_ledger(home: "Home", plans: list["Plan"], now: datetime) -> list[str]:
     """Verify the store, and return a warning for any spend that a rename has left behind."""
     from cron_runner.config.known_terms import KnownTerms
-    from cron_runner.run.renames import find_orphans
-    from cron_runner.run.state import open_state
+    from cron_runner.state.directory import open_state
+    from cron_runner.state.renames import find_orphans
     from cron_runner.store.charges import Charges
 
     with open_state(home) as state:

@@ -18,9 +18,9 @@ from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
 from cron_runner.daemon.pool import Pool
 from cron_runner.daemon.watch import Watch
-from cron_runner.events import Listener
-from cron_runner.run.state import State, open_state
+from cron_runner.log.writer import Listener
 from cron_runner.schedule.times import Schedule
+from cron_runner.state.directory import State, open_state
 from cron_runner.store import slots
 from cron_runner.store.engine import StoreError
 

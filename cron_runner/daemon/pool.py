@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cron_runner.config.schema.jobs import Job
 from cron_runner.daemon.worker import BUSY_EXIT_CODE, wake
-from cron_runner.events import Listener
-from cron_runner.run.marker import GRACE_SECONDS, abandoned, note_timeout
+from cron_runner.log.writer import Listener
+from cron_runner.state.pid_file import GRACE_SECONDS, abandoned, note_timeout
 
 BUSY_RETRY_SECONDS = 15
 _RECOVERY_SECONDS = 60

@@ -17,7 +17,7 @@ _LAZILY_IMPORTED = (
     "cron_runner.config.importers.packages",
     "cron_runner.daemon.worker",
     "cron_runner.run.agent",
-    "cron_runner.run.lifecycle",
+    "cron_runner.run.execute",
     "cron_runner.store.sqlite",
     "dotenv.parser",
     "httpcore2",

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
-from cron_runner.ending import CONFIG_EXIT_CODE
-from cron_runner.events import Listener
-from cron_runner.run.notices import Notices
-from cron_runner.run.order import Order
-from cron_runner.run.runner import end_killed_runs, run_job
-from cron_runner.run.state import open_state
+from cron_runner.entry import end_killed_runs, run_job
+from cron_runner.log.writer import Listener
+from cron_runner.notify.notifier import Notices
+from cron_runner.result import CONFIG_EXIT_CODE
+from cron_runner.run.request import Order
+from cron_runner.state.directory import open_state
 
 BUSY_EXIT_CODE = 76
 

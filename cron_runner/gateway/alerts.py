@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Protocol
 
-from cron_runner.events import LogError
+from cron_runner.log.writer import LogError
 from cron_runner.spend.amounts import ZERO, against, plain
 from cron_runner.spend.balances import Balance
 from cron_runner.spend.budgets import WARNING_SHARE, Budget

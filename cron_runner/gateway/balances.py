@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal
 
-from cron_runner.events import Log
 from cron_runner.gateway.meter import Meter
+from cron_runner.log.writer import Log
 from cron_runner.servers.connection import Connection
-from cron_runner.servers.results import Answer
 from cron_runner.spend.arguments import prepare
 from cron_runner.spend.balances import Balance
 from cron_runner.spend.calls import Charge
 from cron_runner.spend.schema import ANY
 from cron_runner.spend.terms import Rule
+from cron_runner.tool_result import Answer
 
 Send = Callable[[Charge, Connection], Awaitable[Answer]]
 

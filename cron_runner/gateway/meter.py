@@ -15,9 +15,9 @@ from typing import Any
 
 import anyio
 
-from cron_runner.ending import Stop
-from cron_runner.events import Log, LogError, timestamp
 from cron_runner.gateway.alerts import Alerts
+from cron_runner.log.writer import Log, LogError, timestamp
+from cron_runner.result import Stop
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget, Standing
 from cron_runner.spend.calls import Call, Charge, Reason, Refusal

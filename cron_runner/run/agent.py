@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from contextlib import aclosing
 from datetime import datetime
 
+from cron_runner.agents import prompts
+from cron_runner.agents.model_loop import converse
+from cron_runner.agents.steps import StepFailed, Steps
 from cron_runner.config.plan import Plan
 from cron_runner.config.resolve.model import Model
-from cron_runner.ending import Ending, Stop
+from cron_runner.gateway.gateway import Door
+from cron_runner.gateway.model import MeteredModel
+from cron_runner.gateway.servers import Roster, connected
+from cron_runner.gateway.tools import Tool, gather_tools
+from cron_runner.models.client import Endpoint
 from cron_runner.models.conversation import Conversation, too_many_tools
-from cron_runner.models.endpoint import Endpoint
-from cron_runner.models.steps import StepFailed, Steps
-from cron_runner.run import prompts
+from cron_runner.result import Ending, Stop
 from cron_runner.run.context import Run
-from cron_runner.run.door import Door
-from cron_runner.run.loop import converse
-from cron_runner.run.metered import MeteredModel
-from cron_runner.run.roster import Roster, connected
-from cron_runner.run.toolbox import Tool, gather_tools
 from cron_runner.servers.launch import Launched
 from cron_runner.spend.spelling import closest
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.schema.jobs import Job
-from cron_runner.ending import Ending
-from cron_runner.run.marker import Facts, Marker
-from cron_runner.run.order import Order
-from cron_runner.run.state import State
+from cron_runner.result import Ending
+from cron_runner.run.request import Order
 from cron_runner.schedule.slots import Due
+from cron_runner.state.directory import State
+from cron_runner.state.pid_file import Facts, Marker
 from cron_runner.store import pauses, runs, slots
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from cron_runner.agents.folder import RunFolder
 from cron_runner.config.plan import Plan
 from cron_runner.gateway.meter import Meter
-from cron_runner.run.folder import RunFolder
-from cron_runner.run.order import Order
-from cron_runner.run.record import Record
+from cron_runner.run.request import Order
+from cron_runner.run.run import Record
 
 
 @dataclass(frozen=True)

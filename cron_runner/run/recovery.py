@@ -3,15 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
-from cron_runner.audit.history import events_of
 from cron_runner.audit.receipt import Receipt
 from cron_runner.config.schema.jobs import load_job
-from cron_runner.ending import Ending
-from cron_runner.events import Listener, LogError, open_log
-from cron_runner.run.marker import Marker
-from cron_runner.run.notices import Notices
-from cron_runner.run.record import Record
-from cron_runner.run.state import State
+from cron_runner.log.search import events_of
+from cron_runner.log.writer import Listener, LogError, open_log
+from cron_runner.notify.notifier import Notices
+from cron_runner.result import Ending
+from cron_runner.run.run import Record
+from cron_runner.state.directory import State
+from cron_runner.state.pid_file import Marker
 from cron_runner.store.engine import StoreDamaged
 
 

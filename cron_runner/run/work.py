@@ -8,13 +8,13 @@ from dataclasses import replace
 import anyio
 from pydantic import BaseModel
 
-from cron_runner.ending import Ending
-from cron_runner.processes import Processes
-from cron_runner.run import checks
+from cron_runner.processes.access import sandbox_for
+from cron_runner.processes.group import Processes
+from cron_runner.processes.sandbox import UNAVAILABLE, is_available
+from cron_runner.result import Ending
+from cron_runner.run import hooks as checks
 from cron_runner.run.context import Run
-from cron_runner.run.reach import sandbox_for
-from cron_runner.run.signals import StopSignals
-from cron_runner.sandbox.sandbox import UNAVAILABLE, is_available
+from cron_runner.run.deadline import StopSignals
 from cron_runner.servers.launch import launch_all
 
 

@@ -12,16 +12,16 @@ from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundE
 from pydantic import ValidationError
 
 from cron_runner.config.schema.servers import Server
-from cron_runner.processes import Process, exit_of
+from cron_runner.processes.group import Process, exit_of
+from cron_runner.processes.output import Output
 from cron_runner.redaction import Secrets
 from cron_runner.servers.delivery import NO_CONNECTION, Delivery, tracking_delivery
 from cron_runner.servers.hints import hint_for_call, hint_for_exit
 from cron_runner.servers.launch import ServerError
-from cron_runner.servers.leniency import mend_replies
-from cron_runner.servers.output import Output
 from cron_runner.servers.remote import remote_streams
-from cron_runner.servers.results import Answer
+from cron_runner.servers.repairs import mend_replies
 from cron_runner.servers.stdio import stdio_streams
+from cron_runner.tool_result import Answer
 
 MOST_TOOLS = 5000
 _CLOSE_SECONDS = 2

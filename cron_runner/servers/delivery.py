@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import httpx2
 
 from cron_runner.redaction import Secrets
-from cron_runner.servers.results import Answer
+from cron_runner.tool_result import Answer
 
 NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 

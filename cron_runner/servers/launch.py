@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 
 from cron_runner.config.schema.servers import Server
-from cron_runner.processes import Process, Processes, own_script_folders
+from cron_runner.processes.group import Process, Processes, own_script_folders
 
 
 class ServerError(Exception):

@@ -16,7 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from cron_runner.config.schema.servers import Server
 from cron_runner.servers.delivery import note_response
 from cron_runner.servers.launch import ServerError
-from cron_runner.servers.results import MOST_BYTES, TOO_LARGE
+from cron_runner.tool_result import MOST_BYTES, TOO_LARGE
 
 _TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
 _SENT_TO = "cron_runner.sent_to"

@@ -15,8 +15,8 @@ import anyio
 import mcp.types
 from mcp.shared.message import SessionMessage
 
-from cron_runner.processes import Process, exit_of
-from cron_runner.servers.results import MOST_BYTES, TOO_LARGE
+from cron_runner.processes.group import Process, exit_of
+from cron_runner.tool_result import MOST_BYTES, TOO_LARGE
 
 
 class Lines:

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from cron_runner.audit.sources import MOST_LINE_BYTES, blocks, day_files
+from cron_runner.log.files import MOST_LINE_BYTES, blocks, day_files
 from cron_runner.store.database import Store
 
 _CHECKED_BYTES = 256

@@ -11,7 +11,7 @@ from pathlib import Path
 from cron_runner.config.errors import Problem
 from cron_runner.config.home import Home, credentials_root
 from cron_runner.config.plan import make_plan
-from cron_runner.processes import own_script_folders
+from cron_runner.processes.group import own_script_folders
 from cron_runner.systemd.units import Site, daemon_unit, job_units, unit_name
 
 _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]

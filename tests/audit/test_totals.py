@@ -14,8 +14,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cron_runner.audit.reader import Reader
 from cron_runner.audit.tally import Tally
+from cron_runner.log.reader import Reader
 from tests.rig.home import IMAGE, PRICES, image, steps, wait_for
 from tests.rig.logs import month_of_runs, run_lines
 

@@ -14,8 +14,8 @@ import sys, time
 from pathlib import Path
 from cron_runner.config.home import Home
 from cron_runner.config.plan import make_plan
-from cron_runner.processes import Processes
-from cron_runner.run.reach import sandbox_for
+from cron_runner.processes.group import Processes
+from cron_runner.processes.access import sandbox_for
 
 home, sandboxed = Home(Path(sys.argv[1])), sys.argv[2] == "True"
 plan = make_plan(home, home.job("job"))

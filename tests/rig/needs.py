@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cron_runner.sandbox.sandbox import is_available
+from cron_runner.processes.sandbox import is_available
 from tests.rig.home import ROOT
 
 

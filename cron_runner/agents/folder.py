@@ -1,0 +1,101 @@
+"""A run's own folder: its transcript, its answer, and the files that tools returned."""
+
+import math
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from cron_runner.agents.transcript import FORMAT_VERSION, NAME, Past
+from cron_runner.config.overrides import Overrides
+from cron_runner.config.plan import Plan
+from cron_runner.config.variables import Variables
+from cron_runner.models.turns import Reply, Result
+from cron_runner.redaction import Secrets
+from cron_runner.result import Stop
+from cron_runner.spend.calls import Charge
+
+
+class RunFolder:
+    def __init__(self, path: Path, secrets: Secrets, past: Past, max_saved: int) -> None:
+        """The transcript starts as a copy of that of the run that is continued."""
+        self.path = path
+        self.secrets = secrets
+        self.past = past
+        self._file_numbers = count(1)
+        self._max_saved = max_saved
+        self._room = math.inf
+        (path / "files").mkdir(parents=True)
+        self._transcript = (path / NAME).open("ab", buffering=0)
+        for entry in past.entries:
+            self._append(entry)
+        self._room = max_saved
+
+    @property
+    def file_folders(self) -> list[Path]:
+        """This run's, and those of the runs that it continues, whose paths the model still has."""
+        return [self.path.with_name(name) / "files" for name in (*self.past.chain, self.path.name)]
+
+    def close(self) -> None:
+        self._transcript.close()
+        with suppress(OSError):  # unless it is empty
+            (self.path / "files").rmdir()
+
+    def note_start(self, plan: Plan, overrides: Overrides, variables: Variables) -> None:
+        base_url = overrides.base_url and variables.as_references(overrides.base_url)
+        self._append(
+            {
+                "kind": "start",
+                "job_path": str(plan.job.path),
+                "api": plan.model and plan.model.api,
+                "model_flag": overrides.model,
+                "base_url_flag": self.secrets.scrub_json(base_url),
+            }
+        )
+
+    def note(self, kind: str, **fields: Any) -> None:
+        self._append({"kind": kind, **self.secrets.scrub_json(fields)})
+
+    def note_reply(self, reply: Reply) -> None:
+        requests = [vars(request) for request in reply.requests]
+        self.note("reply", text=reply.text, requests=requests, items=reply.items)
+
+    def note_sent(self, position: int, charge: Charge) -> None:
+        """Written before the call leaves, so that a continued run knows that it may have run."""
+        fingerprint = charge.call.fingerprint
+        sent = {"position": position, "call_id": charge.call.id, "fingerprint": fingerprint}
+        self._append({"kind": "sent", **sent})
+
+    def note_result(self, position: int, result: Result) -> None:
+        text = self.secrets.scrub(result.text)
+        self._append(
+            {"kind": "result", "position": position, "outcome": result.outcome, "text": text}
+        )
+
+    def save(self, content: bytes, suffix: str) -> Path:
+        self._take_room(len(content))
+        while True:
+            path = self.path / "files" / f"{next(self._file_numbers):03}{suffix}"
+            # Servers can write here, so a name may be taken, even by a link to a protected file.
+            with suppress(FileExistsError), path.open("xb") as file:
+                file.write(self.secrets.scrub_file(content))
+                return path
+
+    def save_answer(self, answer: str) -> Path:
+        path = self.path / "answer.txt"
+        path.write_text(f"{answer}\n" if answer else "", encoding="utf-8")
+        return path
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        line = msgspec.json.encode({"v": FORMAT_VERSION, **entry}) + b"\n"
+        self._take_room(len(line))
+        if self._transcript.write(line) != len(line):
+            raise OSError(f"the disk is full, so {self._transcript.name} cannot be written")
+
+    def _take_room(self, size: int) -> None:
+        if size > self._room:
+            limit = f"{self._max_saved:,} bytes"
+            raise Stop("failed", f"the run has more to save than `max_saved` ({limit}); raise it")
+        self._room -= size

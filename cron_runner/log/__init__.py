@@ -1,0 +1,1 @@
+"""The event log: its writer, its files and its readers."""

@@ -1,0 +1,77 @@
+"""Decides what a run's servers and agents may read and write."""
+
+import os
+import site
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import cron_runner
+from cron_runner.config.home import Home, credentials_root
+from cron_runner.config.plan import Plan
+from cron_runner.config.schema.servers import Server
+from cron_runner.processes.group import own_script_folders
+from cron_runner.processes.landlock import Access
+from cron_runner.processes.sandbox import Sandbox
+
+
+def sandbox_for(home: Home, plan: Plan, files: Iterable[Path] = ()) -> Sandbox:
+    """Make the folders that a run's children may use, and the sandbox that keeps them to those.
+
+    `files` are the folders for what its tools return.
+    """
+    servers = [server for server in plan.selection.servers.values() if server.entry.command]
+    work = home.work_dir(plan.job.name)
+    for server in servers:
+        _make_folders(server)
+    writable = [work, *files, *(server.data_dir for server in servers if server.data_dir)]
+    # A job's folder is closed to other jobs, or they could plant code for its servers to run.
+    writable += [server.cwd for server in servers if server.cwd.parent == work.parent]
+    read_only = [work.parent, home.path / "plugins", *home.catalog.packages, *_installation()]
+    access = {_place(path): Access.WRITE for path in writable}
+    for paths, level in (read_only, Access.READ), (_hidden(home, plan), Access.NONE):
+        for path in filter(os.path.lexists, paths):  # a link, and what it leads to
+            access |= dict.fromkeys([_place(path), path.resolve()], level)
+    return Sandbox(access, caches=_place(home.state_dir / "cache"))
+
+
+def _make_folders(server: Server) -> None:
+    if server.data_dir:
+        folder = server.cwd if server.cwd.is_relative_to(server.data_dir) else server.data_dir
+        folder.mkdir(parents=True, exist_ok=True)
+    elif server.cwd.parent == server.work_dir.parent:
+        server.cwd.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # an empty one ends a server's search upwards for ours
+            (server.cwd.parent / ".env").touch(exist_ok=False)
+
+
+def _hidden(home: Home, plan: Plan) -> Iterator[Path]:
+    yield from [home.variables.dotenv_path, Path(home.node.place.file), *home.catalog.included]
+    yield from [home.state_dir, home.path / "jobs", plan.job.path]
+    with suppress(OSError), os.scandir(home.path / "jobs") as entries:
+        yield from (Path(entry.path) for entry in entries if entry.is_symlink())
+    for root in credentials_root(is_user=False), credentials_root(is_user=True):
+        if os.access(root, os.X_OK):  # a needless rule would close files that are new in /etc
+            yield root
+    if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
+        yield Path(folder)
+    yield from [Path("/run/credentials"), Path(f"/run/user/{os.getuid()}/credentials")]
+    for server in plan.selection.servers.values():
+        keys = [*server.entry.client_cert[:2], server.entry.client_key]
+        yield from map(server.path, filter(None, keys))
+
+
+def _installation() -> Iterator[Path]:
+    """The folders from which the next run will take its code."""
+    folders = [sys.prefix, sys.base_prefix, *cron_runner.__path__, *own_script_folders()]
+    folders.append(os.path.abspath(sys.argv[0]))
+    folders += map(os.path.abspath, filter(None, os.environ.get("PYTHONPATH", "").split(":")))
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
+    return map(Path, folders)
+
+
+def _place(path: Path) -> Path:
+    """The real path of the entry itself, which may be a link."""
+    return path.parent.resolve() / path.name

@@ -1,0 +1,155 @@
+"""The operator's own entries in the ledger: `adjust` changes spend, and `grant` raises budgets."""
+
+import getpass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.known_terms import KnownTerms
+from cron_runner.log.writer import Log, timestamp
+from cron_runner.spend.adjustments import Spend, by_slice, take
+from cron_runner.spend.amounts import USD, ZERO, plain
+from cron_runner.spend.budgets import Budget
+from cron_runner.spend.spelling import closest
+from cron_runner.spend.terms import MODEL, Terms
+from cron_runner.state.directory import State
+from cron_runner.store import charges, spenders
+
+ADJUSTMENT = "adjustment"
+"""The `tool` of an adjustment's event."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    job: str | None
+    server: str | None
+    amount: Decimal
+    reason: str
+    by: str
+
+
+def operator_name() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+class Adjuster:
+    """`budgets` are all of the home's."""
+
+    def __init__(self, state: State, budgets: Sequence[Budget]) -> None:
+        self._state = state
+        self._budgets = budgets
+        self._known = KnownTerms(state.home)
+        self._now = datetime.now(UTC)
+
+    def adjust(self, entry: Entry) -> None:
+        """Add to a server's spend now, or take from the spend that it has."""
+        with self._state.editing(entry.job) as log:
+            terms = self._terms(entry.job, entry.server)
+            if entry.amount > 0:
+                parts = [
+                    Spend(entry.job or "", self._now, entry.amount, terms.in_usd(entry.amount))
+                ]
+            else:
+                found = self._find(-entry.amount, entry.job, terms, covering=terms)
+                parts = [each.part(-each.cost) for each in found]
+            self._write(log, entry, [(terms, part) for part in parts])
+
+    def move(self, entry: Entry, from_job: str | None, from_server: str | None) -> None:
+        """Carry spend over from an old name to a new one. It keeps its dates."""
+        with self._state.editing(entry.job) as log:
+            old_job = from_job or entry.job
+            old = self._terms(old_job, from_server or entry.server)
+            new = self._terms(entry.job, entry.server)
+            if new.unit != old.unit:
+                raise _error("--server", f"counts {new.unit}, and the spend is in {old.unit}")
+            parts = []
+            for each in self._find(entry.amount, old_job, old, covering=new):
+                moved = replace(each, job=entry.job or each.job)
+                parts += [(old, each.part(-each.cost)), (new, moved)]
+            self._write(log, entry, parts)
+
+    def grant(self, entry: Entry) -> None:
+        """Raise the budgets of exactly this job and server, until each of them resets."""
+        periodic = [budget for budget in self._budgets if budget.per != "run"]
+        raised = [each for each in periodic if (each.job, each.server) == (entry.job, entry.server)]
+        if not raised:
+            choices = "; ".join(dict.fromkeys(map(_grant_flags, periodic)))
+            remedy = (
+                f"give one of these: {choices}" if periodic else "the home has none that resets"
+            )
+            raise _error("grant", f"no budget has this job and server; {remedy}")
+        with self._state.editing(entry.job) as log:
+            fields = {"server": entry.server, "amount": entry.amount, "unit": raised[0].unit}
+            log.info("budget_granted", **fields, reason=entry.reason, by=entry.by)
+
+    def _terms(self, job: str | None, server: str | None) -> Terms:
+        """The server's terms or, for a name that is gone, what the store remembers of them."""
+        assert server
+        spent = spenders.every_spender(self._state.store)
+        jobs = {*self._state.home.job_files, *(each.job for each in spent)}
+        if job and job not in jobs:
+            raise _error("--job", f"there is no job '{job}'{_hint(job, jobs)}")
+        if server == MODEL:
+            return Terms(MODEL, USD, usd_per_unit=Decimal(1))
+        for owner in [job] if job else ["", *self._state.home.job_files]:
+            if terms := self._known.find(owner, server):
+                return terms
+        for each in spent:
+            if each.server == server and job in (None, each.job):
+                return Terms(server, each.unit)
+        names = {*self._state.home.catalog.layers, *(each.server for each in spent)} - {server}
+        owner = f"job '{job}'" if job else "the home"
+        raise _error("--server", f"{owner} has no server '{server}'{_hint(server, names)}")
+
+    def _find(self, amount: Decimal, job: str | None, terms: Terms, covering: Terms) -> list[Spend]:
+        """Find `amount` in the longest current period that counts it, or else in this month."""
+        budgets = [each for each in self._budgets if each.covers(terms) or each.covers(covering)]
+        budgets = [each for each in budgets if each.job in (None, job)] or budgets
+        month = Budget(ZERO, "month", self._state.budget_zone())
+        periods = [each.period(self._now) for each in budgets if each.per != "run"]
+        start = min(period.start for period in periods or [month.period(self._now)] if period)
+        rows = charges.spent_since(self._state.store, start, job, terms.server)
+        slices = by_slice(Spend(row.job, row.at, row.cost, row.usd) for row in rows)
+        spent = sum((each.cost for each in slices), ZERO)
+        if amount > spent:
+            raise _error(
+                "--amount",
+                f"{plain(amount)} is more than the {plain(spent)} {terms.unit} spent there since "
+                f"{start.astimezone(month.zone):%Y-%m-%d %H:%M}; a period cannot go below 0",
+            )
+        return take(amount, slices)
+
+    def _write(self, log: Log, entry: Entry, parts: Sequence[tuple[Terms, Spend]]) -> None:
+        for number, (terms, part) in enumerate(parts, start=1):
+            log.info(
+                "call_settled",
+                job=part.job,
+                server=terms.server,
+                tool=ADJUSTMENT,
+                call_id=f"a{number}",
+                cost=part.cost,
+                unit=terms.unit,
+                **({} if part.usd is None else {"usd": part.usd}),
+                charged_at=timestamp(part.at),
+                reason=entry.reason,
+                by=entry.by,
+            )
+
+
+def _grant_flags(budget: Budget) -> str:
+    flags = {"--job": budget.job, "--server": budget.server}
+    return " ".join(f"{flag} {name}" for flag, name in flags.items() if name) or "neither flag"
+
+
+def _hint(name: str, names: set[str]) -> str:
+    return f"; did you mean `{closest(name, names)}`?" if names else ""
+
+
+def _error(key: str, message: str) -> ConfigError:
+    return ConfigError.at(Place("the command line", key=key), message)
