@@ -109,7 +109,7 @@ def _render(template: str, site: Site, credentials: Collection[str], **fields: o
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("cron_runner.deploy"),
+        loader=jinja2.PackageLoader("cron_runner.systemd"),
         trim_blocks=True,
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
