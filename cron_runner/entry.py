@@ -1,32 +1,114 @@
-"""The way in. A wake-up with nothing due ends here, before anything heavy is imported."""
+"""What `run-job` and the daemon's workers do to their own process, around a run.
 
-from typing import TYPE_CHECKING
+No module below this one changes the user, a signal handler or the interpreter.
+"""
 
+import faulthandler
+import os
+import pwd
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
-from cron_runner.notify.notifier import Notices
-from cron_runner.result import Ending
+from cron_runner.notify.notifier import Notifier
+from cron_runner.result import RunResult
 from cron_runner.run.claim import make_claim
-from cron_runner.run.request import Order
-from cron_runner.state.directory import State
-from cron_runner.state.pid_file import abandoned
-
-if TYPE_CHECKING:
-    from cron_runner.log.writer import Listener
+from cron_runner.run.request import RunRequest
+from cron_runner.state.directory import StateDir
+from cron_runner.state.expiry import expire_folders
+from cron_runner.state.pid_file import GRACE_SECONDS, PidFile, abandoned
 
 
-def run_job(state: State, job: Job, order: Order) -> Ending:
-    with Notices(state) as notices:
-        end_killed_runs(state, order.listener, notices)
-        claim = make_claim(state, job, order)
-        if claim.ending and not claim.is_news:
-            return claim.ending
-        from cron_runner.run.execute import carry_out
+def run_job(state: StateDir, job: Job, request: RunRequest) -> RunResult:
+    """Claim a run, and do it. With nothing due, this returns before the slow imports."""
+    with notifier_for(state) as notifier:
+        if any(abandoned(state.live)):
+            from cron_runner.run.recovery import finish_killed_runs
 
-        return carry_out(state, job, order, claim, notices)
+            finish_killed_runs(state, request.listener, notifier)
+        claim = make_claim(state, job, request)
+        if claim.result and not claim.should_log:
+            return claim.result
+        with _hidden_module("rich"):  # which structlog would import, for tracebacks
+            from cron_runner.run.deadline import Deadline
+            from cron_runner.run.execute import execute
+
+        deadline = Deadline(job.entry.timeout)
+        with _stop_signals(deadline.interrupt), _watchdog(claim.pid_file, job.entry.timeout):
+            result = execute(state, job, request, claim, notifier, deadline)
+        expire_folders(state, job, datetime.now(UTC))
+        return result
 
 
-def end_killed_runs(state: State, listener: "Listener", notices: Notices) -> None:
-    for marker in abandoned(state.live):
-        from cron_runner.run.recovery import write_ending
+def notifier_for(state: StateDir) -> Notifier:
+    return Notifier(state.notices, state.home.entry.notify, state.secrets)
 
-        write_ending(state, marker, listener, notices)
+
+def open_state(home: Home) -> StateDir:
+    """Open the home's state as its owner. Files that root left there would break the next run."""
+    with suppress(OSError):  # it is not there yet, or `StateDir` reports the error
+        status = home.state_dir.stat()
+        if os.geteuid() == 0 and status.st_uid != 0:
+            _become(status.st_uid, status.st_gid, home.state_dir)
+    state = StateDir(home)
+    state.create()
+    return state
+
+
+def _become(uid: int, gid: int, folder: Path) -> None:
+    try:
+        groups = []
+        with suppress(KeyError):  # a container's user may have no name
+            user = pwd.getpwuid(uid)
+            groups = os.getgrouplist(user.pw_name, user.pw_gid)
+            os.environ.update(HOME=user.pw_dir, USER=user.pw_name, LOGNAME=user.pw_name)
+        os.setgroups(groups)
+        os.setgid(gid)
+        os.setuid(uid)
+    except OSError as error:
+        message = f"root cannot act as its owner ({error.strerror}); run as that user"
+        raise ConfigError.at(Place(folder), message) from None
+    if not all(os.access(module, os.R_OK) for module in (__file__, os.__file__)):
+        message = "its owner cannot read this Python or cron-runner; install them where it can"
+        raise ConfigError.at(Place(folder), message)
+
+
+@contextmanager
+def _stop_signals(on_signal: Callable[[str], None]) -> Iterator[None]:
+    """Pass the name of each stop signal to `on_signal`, for the length of the block."""
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    with ExitStack() as stack:
+        for number in numbers:
+            usual = signal.signal(number, lambda got, _: on_signal(signal.Signals(got).name))
+            stack.callback(signal.signal, number, usual)
+        yield
+
+
+@contextmanager
+def _watchdog(pid_file: PidFile | None, timeout: float) -> Iterator[None]:
+    """Exit if the block is stuck past its timeout. This thread is in C, so it needs no GIL."""
+    with open(pid_file.path if pid_file else os.devnull, "a") as report:
+        faulthandler.dump_traceback_later(timeout + GRACE_SECONDS, file=report, exit=True)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+
+@contextmanager
+def _hidden_module(name: str) -> Iterator[None]:
+    """Make an optional import fail inside the block, unless that module is loaded already."""
+    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[name] is None:
+            del sys.modules[name]

@@ -9,26 +9,35 @@ CONFIG_EXIT_CODE = 2
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
+    """A run's status, with its error and its answer."""
+
     status: Status
     error: str | None = None
     answer: str = ""
-    is_config_fault: bool = False
+    is_config_error: bool = False
     is_busy: bool = False
     """The slot is still due, but another run of the job holds the lock."""
 
     @property
     def exit_code(self) -> int:
-        return CONFIG_EXIT_CODE if self.is_config_fault else _EXIT_CODES[self.status]
+        return CONFIG_EXIT_CODE if self.is_config_error else _EXIT_CODES[self.status]
 
     @property
     def is_silent(self) -> bool:
         return self.status == "ok" and self.answer.lstrip().startswith("[SILENT]")
 
 
-class Stop(Exception):
+class StopRun(Exception):
     """Ends the run from wherever it is raised."""
 
-    def __init__(self, status: Status, error: str, *, is_config_fault: bool = False) -> None:
+    def __init__(self, status: Status, error: str, *, is_config_error: bool = False) -> None:
         super().__init__(error)
-        self.ending = Ending(status, error, is_config_fault=is_config_fault)
+        self.result = RunResult(status, error, is_config_error=is_config_error)
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """Return the first exception that is no group. Task groups wrap even a single one."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

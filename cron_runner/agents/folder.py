@@ -8,35 +8,37 @@ from typing import Any
 
 import msgspec
 
-from cron_runner.agents.transcript import FORMAT_VERSION, NAME, Past
+from cron_runner.agents.transcript import FORMAT_VERSION, NAME, History
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import Plan
 from cron_runner.config.variables import Variables
-from cron_runner.models.turns import Reply, Result
+from cron_runner.models.turns import Reply, ToolOutput
 from cron_runner.redaction import Secrets
-from cron_runner.result import Stop
-from cron_runner.spend.calls import Charge
+from cron_runner.result import StopRun
+from cron_runner.spend.calls import Call
 
 
 class RunFolder:
-    def __init__(self, path: Path, secrets: Secrets, past: Past, max_saved: int) -> None:
+    def __init__(self, path: Path, secrets: Secrets, history: History, max_saved: int) -> None:
         """The transcript starts as a copy of that of the run that is continued."""
         self.path = path
         self.secrets = secrets
-        self.past = past
+        self.history = history
         self._file_numbers = count(1)
         self._max_saved = max_saved
         self._room = math.inf
         (path / "files").mkdir(parents=True)
         self._transcript = (path / NAME).open("ab", buffering=0)
-        for entry in past.entries:
+        for entry in history.entries:
             self._append(entry)
         self._room = max_saved
 
     @property
     def file_folders(self) -> list[Path]:
         """This run's, and those of the runs that it continues, whose paths the model still has."""
-        return [self.path.with_name(name) / "files" for name in (*self.past.chain, self.path.name)]
+        return [
+            self.path.with_name(name) / "files" for name in (*self.history.chain, self.path.name)
+        ]
 
     def close(self) -> None:
         self._transcript.close()
@@ -59,20 +61,18 @@ class RunFolder:
         self._append({"kind": kind, **self.secrets.scrub_json(fields)})
 
     def note_reply(self, reply: Reply) -> None:
-        requests = [vars(request) for request in reply.requests]
+        requests = [vars(call) for call in reply.calls]
         self.note("reply", text=reply.text, requests=requests, items=reply.items)
 
-    def note_sent(self, position: int, charge: Charge) -> None:
-        """Written before the call leaves, so that a continued run knows that it may have run."""
-        fingerprint = charge.call.fingerprint
-        sent = {"position": position, "call_id": charge.call.id, "fingerprint": fingerprint}
+    def note_sent(self, position: int, call: Call) -> None:
+        """Note a call before it leaves, so that a continued run knows that it may have run."""
+        sent = {"position": position, "call_id": call.id, "fingerprint": call.fingerprint}
         self._append({"kind": "sent", **sent})
 
-    def note_result(self, position: int, result: Result) -> None:
-        text = self.secrets.scrub(result.text)
-        self._append(
-            {"kind": "result", "position": position, "outcome": result.outcome, "text": text}
-        )
+    def note_output(self, position: int, output: ToolOutput) -> None:
+        """Note a call's result, which is masked already."""
+        result = {"position": position, "outcome": output.outcome, "text": output.text}
+        self._append({"kind": "result", **result})
 
     def save(self, content: bytes, suffix: str) -> Path:
         self._take_room(len(content))
@@ -97,5 +97,7 @@ class RunFolder:
     def _take_room(self, size: int) -> None:
         if size > self._room:
             limit = f"{self._max_saved:,} bytes"
-            raise Stop("failed", f"the run has more to save than `max_saved` ({limit}); raise it")
+            raise StopRun(
+                "failed", f"the run has more to save than `max_saved` ({limit}); raise it"
+            )
         self._room -= size

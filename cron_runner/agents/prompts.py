@@ -4,13 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from cron_runner.config.plan import Plan
-from cron_runner.config.schema.jobs import Job
 from cron_runner.gateway.tools import Tool
 from cron_runner.spend.amounts import against
+from cron_runner.spend.budgets import Budget
 from cron_runner.spend.ledger import Ledger
-from cron_runner.store import runs
-from cron_runner.store.database import Store
 
 _SYSTEM = """\
 You are running an unattended job. Nobody can answer questions or confirm anything, even where a \
@@ -29,7 +26,10 @@ def system(now: datetime, terms: str) -> str:
     return _SYSTEM.format(now=now, terms=terms)
 
 
-def terms(plan: Plan, ledger: Ledger, tools: Mapping[str, Tool], missing: Sequence[str]) -> str:
+def terms(
+    tools: Mapping[str, Tool], ledger: Ledger, budgets: Sequence[Budget], missing: Sequence[str]
+) -> str:
+    """Describe the prices, the limits and the servers that are missing."""
     prices = [
         f"- {name}: {tool.rule.price.describe(ledger[tool.rule.server].unit)}"
         for name, tool in tools.items()
@@ -40,7 +40,7 @@ def terms(plan: Plan, ledger: Ledger, tools: Mapping[str, Tool], missing: Sequen
         for server, account in ledger.items()
         if account.limit
     ]
-    limits += [f"- a budget of {budget.describe()}" for budget in plan.budgets]
+    limits += [f"- a budget of {budget.describe()}" for budget in budgets]
     sections = {
         "Prices of each call (other tools are free):": prices,
         "Limits:": limits,
@@ -49,14 +49,8 @@ def terms(plan: Plan, ledger: Ledger, tools: Mapping[str, Tool], missing: Sequen
     return "\n\n".join("\n".join([head, *lines]) for head, lines in sections.items() if lines)
 
 
-def task(job: Job, findings: str, store: Store, steps_done: Sequence[str]) -> str:
-    parts = [job.entry.prompt]
-    if findings:
-        parts.append(f"What the job's precheck found:\n{findings}")
-    for source in job.entry.context_from:
-        for run in reversed(runs.last_answers(store, source, job.entry.context_runs)):
-            when = run.started.astimezone(job.zone)
-            parts.append(f"The answer of job '{source}' on {when:%Y-%m-%d %H:%M}:\n{run.answer}")
+def task(prompt: str, context: Sequence[str], steps_done: Sequence[str]) -> str:
+    parts = [prompt, *context]
     if steps_done:
         parts.append(
             "\n".join(["These calls are done and paid for. Do not repeat them:", *steps_done])

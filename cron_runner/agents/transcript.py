@@ -8,16 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from cron_runner.config.errors import ConfigError, Place
-from cron_runner.models.turns import Reply, Result
+from cron_runner.models.conversation import Conversation
+from cron_runner.models.turns import Reply, ToolOutput
 from cron_runner.spend.calls import FINGERPRINT_LENGTH
-
-if TYPE_CHECKING:
-    from cron_runner.models.conversation import Conversation
 
 NAME = "transcript.jsonl"
 FORMAT_VERSION = 1
@@ -31,14 +29,14 @@ _NO_ANSWER = "The call may or may not have run: the run stopped first. Do not re
 def read_entries(folder: Path) -> list[Entry]:
     """Read a transcript as far as it is whole. A kill or a power cut can tear or empty it."""
     path = folder / NAME
-    entries, past = [], Past()
+    entries, history = [], History()
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             entry = msgspec.json.decode(line)
             if entry["v"] > FORMAT_VERSION:
                 message = "was written by a newer release; upgrade cron-runner"
                 raise ConfigError.at(Place(path), message)
-            past.read(entry)
+            history.read(entry)
         except (msgspec.DecodeError, ValueError, LookupError, TypeError):
             break
         entries.append(entry)
@@ -59,11 +57,11 @@ class LoggedCall:
 @dataclass
 class _Turn:
     reply: Entry
-    results: list[Result]
+    results: list[ToolOutput]
     fingerprints: dict[int, str | None] = field(default_factory=dict)
 
 
-class Past:
+class History:
     def __init__(
         self,
         entries: Sequence[Entry] = (),
@@ -119,20 +117,20 @@ class Past:
     @property
     def steps_sent(self) -> set[str]:
         """The ids of the steps that ran, or may have."""
-        written = {result.request_id for _, result in self._sent()}
+        written = {result.call_id for _, result in self._sent()}
         return written | {call.step for call in self._logged if call.step}
 
     @property
     def sent_in_words(self) -> list[str]:
         return [f"{asked['name']} {asked['arguments']}: {got.text}" for asked, got in self._sent()]
 
-    def replay(self, conversation: "Conversation") -> None:
+    def replay(self, conversation: Conversation) -> None:
         for part in self._history:
             if isinstance(part, str):
                 conversation.add_prompt(part)
             else:
                 conversation.add_reply(Reply(items=part.reply["items"]))
-                conversation.add_results(part.results)
+                conversation.add_outputs(part.results)
 
     def read(self, entry: Entry) -> None:
         match entry["kind"]:
@@ -142,7 +140,9 @@ class Past:
                 self.system = entry["system"]
                 self._history.append(entry["text"])
             case "reply":
-                unsent = [Result(each["id"], "not_sent", _NOT_SENT) for each in entry["requests"]]
+                unsent = [
+                    ToolOutput(each["id"], "not_sent", _NOT_SENT) for each in entry["requests"]
+                ]
                 self._turns.append(_Turn(entry, unsent))
                 self._history += self._turns[-1:] if entry["items"] else []  # steps have none
             case "sent":
@@ -151,7 +151,7 @@ class Past:
             case "result":
                 self._set_result(entry["position"], entry["outcome"], entry["text"])
 
-    def _sent(self) -> Iterable[tuple[Entry, Result]]:
+    def _sent(self) -> Iterable[tuple[Entry, ToolOutput]]:
         for turn in self._turns:
             for request, result in zip(turn.reply["requests"], turn.results, strict=True):
                 if result.outcome in ("ok", "unknown"):
@@ -165,4 +165,4 @@ class Past:
 
     def _set_result(self, position: int, outcome: Any, text: str) -> None:
         results = self._turns[-1].results
-        results[position] = Result(results[position].request_id, outcome, text)
+        results[position] = ToolOutput(results[position].call_id, outcome, text)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from cron_runner.log.events import Fields
 from cron_runner.log.reader import UNDECODABLE, Event
 from cron_runner.spend.amounts import TOO_LARGE, ZERO
 from cron_runner.spend.totals import in_usd
@@ -38,6 +39,14 @@ def refusal_row(event: Event) -> Row:
         "unit": event.unit,
         "usd": _worth(sane(event.cost), event),
     }
+
+
+def as_adjustment(event: Fields) -> Row | None:
+    """Return the audit's row for an adjustment or a grant, and None for any other event."""
+    try:
+        return adjustment_row(msgspec.convert(event, Event))
+    except UNDECODABLE:
+        return None
 
 
 def adjustment_row(event: Event) -> Row | None:

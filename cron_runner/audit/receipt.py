@@ -1,18 +1,16 @@
 """One run, as its events tell it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
 
-from cron_runner.spend.amounts import ZERO
+from cron_runner.log.events import Fields
+from cron_runner.spend.amounts import ZERO, against
 from cron_runner.spend.ledger import Account
 from cron_runner.spend.totals import Total, in_usd
-
-Fields = Mapping[str, Any]
 
 
 @dataclass
@@ -99,6 +97,17 @@ class Receipt:
             datetime.fromisoformat(each["timestamp"]) for each in (self.start, self._last)
         )
         return (last - first) // timedelta(milliseconds=1)
+
+    def summary(self) -> list[str]:
+        """Return the lines of a notice: the first refusals, the spend, and the unpriced calls."""
+        lines = [*dict.fromkeys(self.refusals)][:5]
+        for server, each in self.ledger.items():
+            lines.append(f"Spent on {server}: {against(each.spent, each.limit, each.unit)}")
+        if self.total.usd:
+            lines.append(f"Total: {self.total.describe()}")
+        for (server, tool), count in self.unlisted.items():
+            lines.append(f"Calls to {server}/{tool}, which has no price: {count}")
+        return lines
 
     def add(self, event: Fields) -> None:
         self._last = event

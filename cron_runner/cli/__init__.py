@@ -12,8 +12,10 @@ import click
 
 def main_run_job() -> NoReturn:
     # Importing makes almost no garbage, and searching it for some is a tenth of a short run.
-    # The collector is turned on again once the servers are starting.
-    gc.disable()
+    gc.set_threshold(100_000)
+    from pydantic import BaseModel
+
+    BaseModel.model_config["defer_build"] = True  # mcp has hundreds of models; a run uses a dozen
     from cron_runner.cli.run_job import command
 
     _exit_with(command)

@@ -16,8 +16,8 @@ from rich.text import Text
 from cron_runner.audit.receipt import Receipt
 from cron_runner.cli import receipts
 from cron_runner.cli.output import STYLES
+from cron_runner.gateway.approvals import Approval
 from cron_runner.redaction import printable
-from cron_runner.run.request import Approval
 
 ANSWER_SECONDS = 300
 
@@ -87,7 +87,7 @@ class Progress:
         self._console.print(Text(printable(text), style))
 
 
-class PersonAtTerminal:
+class TerminalApprover:
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress
 

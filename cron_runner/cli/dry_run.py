@@ -1,41 +1,36 @@
 """`run-job --dry-run`, as a table."""
 
+import anyio
 import click
 
 from cron_runner.cli.common import Failure
 from cron_runner.cli.output import print_json, print_table, warn
 from cron_runner.config.overrides import Overrides
-from cron_runner.config.plan import make_plan
+from cron_runner.config.plan import draft_plan
 from cron_runner.config.schema.jobs import Job
 from cron_runner.redaction import printable
-from cron_runner.result import Stop
-from cron_runner.run.dry_run import rehearse
+from cron_runner.result import StopRun
+from cron_runner.run.dry_run import dry_run
 from cron_runner.spend.amounts import plain
-from cron_runner.state.directory import State
+from cron_runner.state.directory import StateDir
 
 _BYTES_PER_TOKEN = 4
 
 
-def show_dry_run(state: State, job: Job, overrides: Overrides, as_json: bool) -> None:
-    plan = make_plan(state.home, job, overrides)
+def show_dry_run(state: StateDir, job: Job, overrides: Overrides, as_json: bool) -> None:
+    plan = draft_plan(state.home, job, overrides).validated()
     try:
-        rehearsal = rehearse(state, plan)
-    except Stop as stop:
-        raise Failure(state.secrets.scrub(str(stop)), stop.ending.exit_code) from None
-    for warning in rehearsal.warnings:
+        tools, warnings = anyio.run(dry_run, state, plan)
+    except StopRun as stop:
+        raise Failure(state.secrets.scrub(str(stop)), stop.result.exit_code) from None
+    for warning in warnings:
         warn(warning)
-    limits = {
-        name: {"spend_limit": each.limit, "unit": each.unit} for name, each in plan.terms.items()
-    }
     budgets = [budget.describe() for budget in plan.budgets]
     if as_json:
-        return print_json({"tools": rehearsal.tools, "limits": limits, "budgets": budgets})
-    rows = [
-        [f"{tool['server']}/{tool['tool']}", tool["price"], tool["gate"], tool["definition_bytes"]]
-        for tool in rehearsal.tools
-    ]
+        return print_json({"tools": [*map(vars, tools)], "limits": plan.limits, "budgets": budgets})
+    rows = [[f"{t.server}/{t.tool}", t.price, t.gate, t.definition_bytes] for t in tools]
     print_table(["Tool", "Price", "Gate", "Bytes"], rows, numbers=["Bytes"])
-    size = sum(tool["definition_bytes"] for tool in rehearsal.tools)
+    size = sum(tool.definition_bytes for tool in tools)
     tokens = size // _BYTES_PER_TOKEN
     lines = [f"\nThe tools add {size:,} bytes (about {tokens:,} tokens) to each model request."]
     for name, terms in plan.terms.items():

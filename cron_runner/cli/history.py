@@ -13,7 +13,8 @@ from cron_runner.schedule.durations import format_duration
 from cron_runner.spend.amounts import USD
 
 if TYPE_CHECKING:
-    from cron_runner.audit.receipt import Fields, Receipt
+    from cron_runner.audit.receipt import Receipt
+    from cron_runner.log.events import Fields
 
 UNFINISHED = "unfinished"
 """Under way, or killed and not yet noticed. The log cannot tell which."""
@@ -96,9 +97,9 @@ def show(prefix: str, as_json: bool) -> None:
 
 def _show_command(events: Sequence["Fields"], as_json: bool) -> None:
     """Show what a command such as `adjust` or `pause` logged outside any run."""
+    from cron_runner.audit.listings import as_adjustment
     from cron_runner.cli.audit_tables import print_adjustments, utc_minute
     from cron_runner.cli.receipts import warning_line
-    from cron_runner.log.search import as_adjustment
 
     if as_json:
         return print_json({"run_id": events[0]["run_id"], "events": events})

@@ -26,7 +26,7 @@ _all_option = click.option("--all", "every_job", is_flag=True, help="Every job."
 @common.home_option
 def list_jobs(as_json: bool) -> None:
     """Show each job: its schedule, next run, last status and spend."""
-    from cron_runner.state.directory import open_state
+    from cron_runner.entry import open_state
 
     with common.open_home() as home:
         jobs = home.jobs()
@@ -103,11 +103,12 @@ def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
 @common.home_option
 def pause(name: str | None, every_job: bool) -> None:
     """Stop a job from running. A live run ends before its next paid call."""
-    from cron_runner.state.directory import open_state
+    from cron_runner.entry import open_state
+    from cron_runner.state.adjustments import editing
 
     with common.open_home(name) as home:
         target = _target(home, name, every_job)
-        with open_state(home) as state, state.editing(target) as log:
+        with open_state(home) as state, editing(state, target) as log:
             log.info("job_paused", reason="by `cron-runner pause`")
     click.echo(f"Paused {target or 'every job'}.")
 
@@ -118,13 +119,14 @@ def pause(name: str | None, every_job: bool) -> None:
 @common.home_option
 def unpause(name: str | None, every_job: bool) -> None:
     """Let a paused job run again. The slots that it sat out are not caught up."""
-    from cron_runner.state.directory import open_state
+    from cron_runner.entry import open_state
+    from cron_runner.state.adjustments import editing
     from cron_runner.store import pauses
 
     with common.open_home(name) as home:
         target = _target(home, name, every_job)
         with open_state(home) as state:
-            with state.editing(target) as log:
+            with editing(state, target) as log:
                 log.info("job_unpaused")
             if pauses.why_paused(state.store, target):
                 raise common.Failure("every job is paused; lift that with `unpause --all`", 1)

@@ -13,7 +13,7 @@ from cron_runner.spend.amounts import ZERO
 
 if TYPE_CHECKING:
     from cron_runner.spend.budgets import Budget
-    from cron_runner.state.directory import State
+    from cron_runner.state.directory import StateDir
 
 MOST_REASON = 500
 
@@ -44,7 +44,7 @@ _reason_option = click.option("--reason", type=_reason, required=True, help="Why
 @common.home_option
 def budgets(as_json: bool) -> None:
     """Show each budget: how much is used, what is left, and when it resets."""
-    from cron_runner.state.directory import open_state
+    from cron_runner.entry import open_state
 
     with common.open_home() as home:
         home.require_jobs_folder()
@@ -69,8 +69,8 @@ def adjust(
     reason: str,
 ) -> None:
     """Correct what was spent, such as after a mistyped price. No period goes below 0."""
+    from cron_runner.entry import open_state
     from cron_runner.state.adjustments import Adjuster, Entry, operator_name
-    from cron_runner.state.directory import open_state
 
     entry = Entry(job, server, amount, reason, operator_name())
     if (from_job or from_server) and amount < 0:
@@ -98,8 +98,8 @@ def adjust(
 @common.home_option
 def grant(job: str | None, server: str | None, amount: Decimal, reason: str) -> None:
     """Raise budgets until they reset. No total changes."""
+    from cron_runner.entry import open_state
     from cron_runner.state.adjustments import Adjuster, Entry, operator_name
-    from cron_runner.state.directory import open_state
 
     entry = Entry(job, server, amount, reason, operator_name())
     if amount < 0:
@@ -115,7 +115,7 @@ def grant(job: str | None, server: str | None, amount: Decimal, reason: str) -> 
             )
 
 
-def _all_budgets(state: "State") -> list["Budget"]:
+def _all_budgets(state: "StateDir") -> list["Budget"]:
     from cron_runner.config.check import all_budgets
 
     found = list(all_budgets(state.home))
@@ -123,7 +123,7 @@ def _all_budgets(state: "State") -> list["Budget"]:
     return state.in_budget_zone(found)
 
 
-def _print_budgets(state: "State", found: Sequence["Budget"], as_json: bool = False) -> None:
+def _print_budgets(state: "StateDir", found: Sequence["Budget"], as_json: bool = False) -> None:
     from cron_runner.config.known_terms import KnownTerms
     from cron_runner.store.charges import Charges
 

@@ -4,9 +4,10 @@ import os
 import shlex
 from pathlib import Path
 
-from cron_runner.audit.receipt import Fields, Line, Receipt
+from cron_runner.audit.receipt import Line, Receipt
 from cron_runner.cli.listeners import in_words
 from cron_runner.cli.output import bar
+from cron_runner.log.events import Fields
 from cron_runner.schedule.durations import format_duration
 from cron_runner.spend.amounts import ZERO, against, plain, rounded
 from cron_runner.spend.terms import MODEL

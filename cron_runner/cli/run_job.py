@@ -1,29 +1,25 @@
 """The `run-job` command."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 import click
 
+from cron_runner import entry
 from cron_runner.cli import common
 from cron_runner.cli.listeners import json_line, wants_console
 from cron_runner.config.overrides import Overrides
+from cron_runner.config.parse.values import amount
+from cron_runner.config.schema.jobs import Job
 from cron_runner.redaction import printable
-
-if TYPE_CHECKING:
-    from cron_runner.config.schema.jobs import Job
-    from cron_runner.run.request import Order
-    from cron_runner.state.directory import State
+from cron_runner.run.request import RunRequest
+from cron_runner.state.directory import StateDir
 
 
 def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Decimal]:
-    from cron_runner.config.parse.values import amount
-
     limits = {}
     for text in given:
         server, _equals, number = text.rpartition("=")
@@ -75,53 +71,42 @@ def command(
     """
     if not (name or continues):
         raise click.UsageError("Name a JOB. `cron-runner list` shows them.")
-    if scheduled + dry_run + bool(continues) > 1:
+    if [scheduled, dry_run, bool(continues)].count(True) > 1:
         raise click.UsageError("Give only one of --scheduled, --dry-run and --continue.")
-    from cron_runner.run.request import Order
-    from cron_runner.state.directory import open_state
-
-    overrides, previous, past = Overrides(model, base_url, limits), None, None
+    request = RunRequest(json_line, overrides=Overrides(model, base_url, limits))
+    if scheduled:
+        request = replace(request, trigger="timer", timer_key=os.environ.get("CRON_RUNNER_TIMER"))
     with common.open_home(name) as home:
         job = home.job(name) if name else None  # a mistyped name must not make a state
-        with open_state(home) as state:
+        with entry.open_state(home) as state:
             if continues:
-                from cron_runner.run.resume import find_continuation
+                from cron_runner.run.resume import resume
 
-                job, previous, past, overrides = find_continuation(state, continues, job, overrides)
+                job, request = resume(state, continues, job, request)
             assert job
             if dry_run:
                 from cron_runner.cli.dry_run import show_dry_run
 
-                gc.enable()
-                return show_dry_run(state, job, overrides, as_json)
-            timer_key = os.environ.get("CRON_RUNNER_TIMER") if scheduled else None
-            order = Order(
-                json_line,
-                "timer" if scheduled else "manual",
-                overrides,
-                previous,
-                past,
-                timer_key=timer_key,
-            )
-            sys.exit(_run(state, job, order, ask and sys.stdin.isatty(), wants_console(log_format)))
+                return show_dry_run(state, job, request.overrides, as_json)
+            can_ask = ask and sys.stdin.isatty()
+            sys.exit(_run(state, job, request, can_ask, wants_console(log_format)))
 
 
-def _run(state: "State", job: "Job", order: "Order", can_ask: bool, is_console: bool) -> int:
-    from cron_runner.entry import run_job
-
+def _run(state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_console: bool) -> int:
     progress = None
     if is_console or can_ask:
-        from cron_runner.cli.console import PersonAtTerminal, Progress
+        from cron_runner.cli.console import Progress, TerminalApprover
 
         progress = Progress() if is_console else None
-        person = PersonAtTerminal(progress) if can_ask else None
-        order = replace(order, listener=progress or json_line, person=person)
-    ending = run_job(state, job, order)
+        approver = TerminalApprover(progress) if can_ask else None
+        request = replace(request, listener=progress or json_line, approver=approver)
+    result = entry.run_job(state, job, request)
     with suppress(OSError):
-        if ending.answer:
-            click.echo("\n" * (is_console and sys.stdout.isatty()), err=True, nl=False)
-            click.echo(printable(ending.answer).encode(errors="replace"))
+        if result.answer:
+            if is_console and sys.stdout.isatty():
+                click.echo(err=True)
+            click.echo(printable(result.answer).encode(errors="replace"))
         if progress and progress.receipt.end:
             folder = state.runs / progress.receipt.end["run_id"]
             progress.print_receipt(folder, common.home_to_name(state.home))
-    return ending.exit_code
+    return result.exit_code

@@ -48,7 +48,7 @@ _daemon_option = click.option(
 def serve(max_runs: int, drain: float, log_format: str | None) -> None:
     """Run jobs on their schedules, where there is no systemd."""
     from cron_runner.daemon.daemon import Daemon
-    from cron_runner.log.writer import timestamp
+    from cron_runner.log.events import timestamp
 
     listener = text_line if wants_console(log_format) else json_line
 
@@ -75,16 +75,16 @@ def recover(log_format: str | None) -> None:
     exit_code = os.environ.get("EXIT_CODE")  # set by systemd, which calls this after each run
     if exit_code == "exited" and os.environ.get("EXIT_STATUS") != "1":
         return
-    from cron_runner.entry import end_killed_runs
-    from cron_runner.notify.notifier import Notices
-    from cron_runner.run.recovery import mend_store
-    from cron_runner.state.directory import open_state
+    from cron_runner.entry import notifier_for, open_state
+    from cron_runner.run.recovery import finish_killed_runs, repair_store
 
     with common.open_home() as home:
         home.require_jobs_folder()
-        with open_state(home) as state, Notices(state) as notices:
-            end_killed_runs(state, text_line if wants_console(log_format) else json_line, notices)
-            if aside := mend_store(state, thoroughly=not exit_code):
+        with open_state(home) as state, notifier_for(state) as notifier:
+            finish_killed_runs(
+                state, text_line if wants_console(log_format) else json_line, notifier
+            )
+            if aside := repair_store(state, thoroughly=not exit_code):
                 warn(f"the store was damaged, and is rebuilt. The old one is {aside}")
 
 

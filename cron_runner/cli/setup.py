@@ -67,7 +67,7 @@ def check(as_json: bool) -> None:
 
     with common.open_home() as home:
         found, now = review(home), datetime.now(UTC)
-        servers = [each for plan in found.plans for each in plan.selection.servers.values()]
+        servers = [each for plan in found.plans for each in plan.servers.values()]
         warnings = [*found.warnings, *missing_commands(servers)]
         if not is_available():
             warnings.append(UNAVAILABLE)
@@ -81,8 +81,7 @@ def check(as_json: bool) -> None:
                 errors.append(str(damage))
             except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
                 warnings.append(home.variables.secrets.scrub(str(fault)))
-    sound = [plan for plan in found.plans if all(each.is_absence for each in plan.problems)]
-    cases = [case for plan in sound for case in worst_cases(plan, now)]
+    cases = [case for plan in found.usable for case in worst_cases(plan, now)]
     if as_json:
         print_json({"errors": errors, "warnings": warnings, "worst_cases": cases, "masked": masked})
     else:
@@ -100,7 +99,7 @@ def check(as_json: bool) -> None:
 def _check_ledger(home: "Home", plans: list["Plan"], now: datetime) -> list[str]:
     """Verify the store, and return a warning for any spend that a rename has left behind."""
     from cron_runner.config.known_terms import KnownTerms
-    from cron_runner.state.directory import open_state
+    from cron_runner.entry import open_state
     from cron_runner.state.renames import find_orphans
     from cron_runner.store.charges import Charges
 

@@ -12,7 +12,7 @@ from cron_runner.config.errors import ConfigError, Problem, collected_in, in_ord
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.plan import Plan, make_plan, shared_terms, stacker
+from cron_runner.config.plan import Plan, draft_plan, shared_terms, stacker
 from cron_runner.config.resolve.layers import Stacker
 from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.variables import Variables, names_in
@@ -28,29 +28,33 @@ from cron_runner.spend.terms import MODEL, Terms
 @dataclass
 class Review:
     plans: list[Plan]
+    usable: list[Plan]
+    """Those that lack a variable or a package at most."""
     errors: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def review(home: Home) -> Review:
-    plans = [make_plan(home, job) for job in home.jobs()]
-    needed = [each for plan in plans if plan.job.entry.enabled for each in plan.problems]
-    others = [*home.problems, *(each for plan in plans for each in plan.problems)]
-    selections = [plan.selection for plan in plans]
+    drafts = [draft_plan(home, job) for job in home.jobs()]
+    plans = [draft.plan for draft in drafts]
+    usable = [draft.plan for draft in drafts if all(each.is_absence for each in draft.problems)]
+    needed = [each for draft in drafts if draft.plan.job.entry.enabled for each in draft.problems]
+    others = [*home.problems, *(each for draft in drafts for each in draft.problems)]
+    skipped = [error for plan in plans for error in plan.skipped.values()]
     with collected_in(others):
-        selections.append(home.catalog.select(Node(None, home.node.place), stacker(home)))
-    for selection in selections:
-        others += selection.problems
-        others += [each for error in selection.skipped.values() for each in error.problems]
+        shared = home.catalog.select(Node(None, home.node.place), stacker(home))
+        others += shared.problems
+        skipped += shared.skipped.values()
+    others += [each for error in skipped for each in error.problems]
     errors = {*needed, *(each for each in others if not each.is_absence)}
     harmless = in_order(each for each in [*others, *home.catalog.warnings] if each not in errors)
     notes = [
         f"job '{plan.job.name}': {note}"
         for plan in plans
-        for server in plan.selection.servers.values()
+        for server in plan.servers.values()
         for note in server.warnings
     ]
-    return Review(plans, in_order(sorted(errors, key=str)), [*map(str, harmless), *notes])
+    return Review(plans, usable, in_order(sorted(errors, key=str)), [*map(str, harmless), *notes])
 
 
 def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
@@ -71,10 +75,10 @@ def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
 
 
 def _sum_of_steps(plan: Plan, terms: Terms) -> Decimal | None:
-    if plan.model or not plan.job.entry.steps:
+    if not plan.steps:
         return None
     total = ZERO
-    for step in plan.job.entry.steps:
+    for step in plan.steps:
         server, _, tool = step.tool.partition("/")
         if server == terms.server:
             arguments = prepare(step.arguments, terms.forced.get(tool, {}), ANY)
@@ -94,7 +98,7 @@ def all_budgets(home: Home) -> Iterator[Budget]:
     shared = shared_terms(home)
     for entry in home.entry.budgets:
         yield entry.budget(home.zone, None, shared)
-    for plan in (make_plan(home, job) for job in jobs):
+    for plan in (draft_plan(home, job).plan for job in jobs):
         yield from (budget for budget in plan.budgets if budget.job)
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+COMMAND_LINE = "the command line"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -42,6 +44,10 @@ class ConfigError(Exception):
     @classmethod
     def at(cls, place: Place, message: str) -> "ConfigError":
         return cls(Problem(place, message))
+
+    @classmethod
+    def in_option(cls, option: str, message: str) -> "ConfigError":
+        return cls.at(Place(COMMAND_LINE, key=option), message)
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:

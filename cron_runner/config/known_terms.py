@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
-from cron_runner.config.plan import Plan, make_plan, shared_terms
+from cron_runner.config.plan import Plan, draft_plan, shared_terms
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import MODEL, Terms
 
@@ -35,7 +35,7 @@ class KnownTerms:
         if server == MODEL or server in self._home.catalog.layers:
             return True
         plan = self._plan(job)
-        return bool(plan and (server in plan.terms or server in plan.selection.skipped))
+        return bool(plan and (server in plan.terms or server in plan.skipped))
 
     @cached_property
     def _shared(self) -> dict[str, Terms]:
@@ -46,5 +46,5 @@ class KnownTerms:
             self._plans[job] = None
             with suppress(ConfigError):
                 if paths := self._home.job_files.get(job):
-                    self._plans[job] = make_plan(self._home, self._home.load(paths))
+                    self._plans[job] = draft_plan(self._home, self._home.load(paths)).plan
         return self._plans[job]

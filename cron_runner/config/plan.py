@@ -1,10 +1,10 @@
 """All that one run needs from the files, with every layer applied."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from cron_runner.config.errors import ConfigError, Place, Problem, collected_in
+from cron_runner.config.errors import COMMAND_LINE, ConfigError, Place, Problem, collected_in
 from cron_runner.config.home import Home
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.nodes import Node
@@ -15,7 +15,8 @@ from cron_runner.config.resolve.layers import Stacker
 from cron_runner.config.resolve.model import MODEL_KEYS, Model, resolve_model
 from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.schema.budgets import escapes, idle
-from cron_runner.config.schema.jobs import Job
+from cron_runner.config.schema.jobs import Job, Step
+from cron_runner.config.schema.servers import Server
 from cron_runner.config.variables import names_in
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import closest
@@ -27,22 +28,50 @@ _WATCHED_UNDER_MODEL |= {"provider", "base_url", "api_key"}
 
 @dataclass(frozen=True)
 class Plan:
+    """A job with all that it needs. A run gets one only from `Draft.validated`."""
+
     job: Job
-    selection: Selection
+    servers: Mapping[str, Server]
+    skipped: Mapping[str, ConfigError]
+    """The servers that could not be loaded, and that the job can do without."""
     model: Model | None
     """None for a job that runs its steps."""
-    terms: dict[str, Terms]
+    terms: Mapping[str, Terms]
     """By server, the model among them."""
-    budgets: list[Budget]
-    problems: list[Problem]
-    """Any of these stops the run."""
+    budgets: Sequence[Budget]
+    max_saved: int
 
-    def require_sound(self) -> None:
+    @property
+    def names_its_servers(self) -> bool:
+        """Whether the job lists its servers, and so needs every one of them."""
+        return not self.job.node["mcp_servers"].is_unset
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return () if self.model else self.job.entry.steps
+
+    @property
+    def limits(self) -> dict[str, dict[str, object]]:
+        """Each server's limit, as the log gives it."""
+        terms = self.terms.values()
+        return {each.server: {"spend_limit": each.limit, "unit": each.unit} for each in terms}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plan as far as the files allow, so that even a broken job can be checked and logged."""
+
+    plan: Plan
+    problems: list[Problem]
+
+    def validated(self) -> Plan:
         if self.problems:
             raise ConfigError(*self.problems)
+        return self.plan
 
 
-def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
+def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draft:
+    """Apply every layer to a job, and gather all that is wrong with it."""
     overrides = overrides or Overrides()
     own_notices = not job.node["notify"].is_unset
     problems = [p for p in home.problems if not (own_notices and p.place.key.startswith("notify"))]
@@ -63,7 +92,9 @@ def make_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Plan:
     if model and model.unpriced:
         is_limited = terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)
         problems += [model.unpriced] if is_limited else []
-    return Plan(job, selection, model, terms, budgets, problems)
+    max_saved = job.entry.max_saved or home.entry.max_saved
+    plan = Plan(job, selection.servers, selection.skipped, model, terms, budgets, max_saved)
+    return Draft(plan, problems)
 
 
 def stacker(home: Home, job: Job | None = None) -> Stacker:
@@ -95,7 +126,7 @@ def _key_variables(node: Node) -> set[str]:
 
 
 def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
-    flags = Place("the command line", key="--model")
+    flags = Place(COMMAND_LINE, key="--model")
     chosen = {"name": overrides.model, "base_url": overrides.base_url}
     given = Node({key: Node(text, flags) for key, text in chosen.items() if text} or None, flags)
     if not job.node["steps"].is_unset and job.node["model"].is_unset and given.is_unset:
@@ -152,7 +183,7 @@ def _budgets(
 
 
 def _new_limits(terms: Mapping[str, Terms], limits: Mapping[str, Decimal]) -> dict[str, Terms]:
-    place = Place("the command line", key="--spend-limit")
+    place = Place(COMMAND_LINE, key="--spend-limit")
     for name in limits:
         if name not in terms:
             raise ConfigError.at(place, f"the job has no server '{name}'; it has {list(terms)}")

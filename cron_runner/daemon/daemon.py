@@ -18,9 +18,10 @@ from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
 from cron_runner.daemon.pool import Pool
 from cron_runner.daemon.watch import Watch
-from cron_runner.log.writer import Listener
+from cron_runner.entry import open_state
+from cron_runner.log.events import Listener
 from cron_runner.schedule.times import Schedule
-from cron_runner.state.directory import State, open_state
+from cron_runner.state.directory import StateDir
 from cron_runner.store import slots
 from cron_runner.store.engine import StoreError
 
@@ -102,7 +103,7 @@ class Daemon:
         waited_on = [self._bell, *self._pool.sentinels]
         if self._bell in multiprocessing.connection.wait(waited_on, seconds):
             os.read(self._bell, 2**16)
-        self._pool.reap(State(self._watch.home).live)
+        self._pool.reap(StateDir(self._watch.home).live)
 
     def _look(self) -> None:
         """APScheduler sleeps on a clock that neither a suspend nor a step moves."""

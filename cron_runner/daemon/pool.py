@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cron_runner.config.schema.jobs import Job
 from cron_runner.daemon.worker import BUSY_EXIT_CODE, wake
-from cron_runner.log.writer import Listener
+from cron_runner.log.events import Listener
 from cron_runner.state.pid_file import GRACE_SECONDS, abandoned, note_timeout
 
 BUSY_RETRY_SECONDS = 15

@@ -16,9 +16,8 @@ _LAZILY_IMPORTED = (
     "cron_runner.config.importers.clients",
     "cron_runner.config.importers.packages",
     "cron_runner.daemon.worker",
-    "cron_runner.run.agent",
+    "cron_runner.agents.agent",
     "cron_runner.run.execute",
-    "cron_runner.store.sqlite",
     "dotenv.parser",
     "httpcore2",
 )

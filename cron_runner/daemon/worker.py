@@ -8,12 +8,11 @@ from pathlib import Path
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
-from cron_runner.entry import end_killed_runs, run_job
-from cron_runner.log.writer import Listener
-from cron_runner.notify.notifier import Notices
+from cron_runner.entry import notifier_for, open_state, run_job
+from cron_runner.log.events import Listener
 from cron_runner.result import CONFIG_EXIT_CODE
-from cron_runner.run.request import Order
-from cron_runner.state.directory import open_state
+from cron_runner.run.recovery import finish_killed_runs
+from cron_runner.run.request import RunRequest
 
 BUSY_EXIT_CODE = 76
 
@@ -26,10 +25,10 @@ def wake(home_path: Path, name: str | None, queued: timedelta, listener: Listene
         home = Home(home_path)
         with open_state(home) as state:
             if name is None:
-                with Notices(state) as notices:
-                    end_killed_runs(state, listener, notices)
+                with notifier_for(state) as notifier:
+                    finish_killed_runs(state, listener, notifier)
                 return
-            ending = run_job(state, home.job(name), Order(listener, "serve", queued=queued))
+            ending = run_job(state, home.job(name), RunRequest(listener, "serve", queued=queued))
     except ConfigError:  # the daemon has reported it
         sys.exit(CONFIG_EXIT_CODE)
     sys.exit(BUSY_EXIT_CODE if ending.is_busy else ending.exit_code)

@@ -1,1 +1,1 @@
-"""What stands between an agent and the money: the meter, and the balances that it watches."""
+"""The only sender of tool calls and model requests. Start reading at `gateway`."""

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Protocol
 
-from cron_runner.log.writer import LogError
+from cron_runner.log.events import LogError
 from cron_runner.spend.amounts import ZERO, against, plain
 from cron_runner.spend.balances import Balance
 from cron_runner.spend.budgets import WARNING_SHARE, Budget
 from cron_runner.spend.calls import Charge
 from cron_runner.spend.ledger import Account
+from cron_runner.spend.terms import MODEL
 from cron_runner.store.charges import Charges, forget_tallies
 from cron_runner.store.engine import StoreError
 
@@ -35,16 +37,21 @@ class Alerts:
         """Note budgets that the run has drawn on, to be looked at when it ends."""
         self._watched |= dict.fromkeys(budgets)
 
-    def after_surprise(self, charge: Charge, account: Account, budgets: Iterable[Budget]) -> None:
-        """Check the limit and the budgets after a call that cost more than its quote."""
+    def after_surprise(
+        self, charge: Charge, account: Account, budgets: Iterable[Budget], held: Decimal
+    ) -> None:
+        """Check the limits after a call that cost more than its quote. What is held is no spend."""
         server = charge.call.rule.server
+        if server == MODEL:
+            account = replace(account, spent=account.spent - held)
         if account.limit and account.spent > max(account.limit, self.approved.get(server, ZERO)):
             spend = against(account.spent, account.limit, account.unit)
             message = f"The limit on '{server}' was passed: {spend} are spent. {_cause(charge)}"
             self._note_passed(server, message, server=server, **account.figures)
         self._unchecked |= dict.fromkeys(budgets, charge)
-        with suppress(StoreError):  # they are checked again at the end
-            self._check_budgets()
+        if not held:  # else, or if this fails, they are checked at the end
+            with suppress(StoreError):
+                self._check_budgets()
 
     def after_balance(self, server: str, balance: Balance, account: Account, unlisted: int) -> None:
         """Compare a vendor's balance with the charges, once the run has made its last call."""

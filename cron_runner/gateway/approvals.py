@@ -1,47 +1,19 @@
-"""With `--ask`, a person stands where the limit or the lack of trust would refuse a call."""
+"""With `--ask`, a person may approve a call that the limit or a lack of trust would refuse."""
 
-import anyio
+from typing import Literal, Protocol
 
-from cron_runner.gateway.meter import Meter
-from cron_runner.log.writer import Log
-from cron_runner.run.request import Person
 from cron_runner.spend.amounts import plain
-from cron_runner.spend.calls import Call, Charge, Reason, Refusal
+from cron_runner.spend.calls import Refusal
+
+Approval = Literal["once", "run", "no"]
 
 
-class Approvals:
-    def __init__(self, meter: Meter, person: Person | None, log: Log) -> None:
-        self._meter = meter
-        self._person = person
-        self._log = log
-        self._trusted: set[tuple[str, str]] = set()
-        self._one_at_a_time = anyio.Lock()
-
-    async def admit(self, call: Call) -> Charge | Refusal:
-        if not self._person:
-            return self._meter.admit(call)
-        tool = call.rule.server, call.rule.tool
-        async with self._one_at_a_time:
-            waived: set[Reason] = {"untrusted"} if tool in self._trusted else set()
-            while True:  # twice at most: the spend can grow while a question of trust is open
-                verdict = self._meter.admit(call, waived)
-                if isinstance(verdict, Charge) or verdict.reason not in (
-                    "spend_limit",
-                    "untrusted",
-                ):
-                    return verdict
-                answer = await self._person.ask(question(verdict))
-                if answer == "no":
-                    return verdict
-                self._note(verdict, answer)
-                waived |= {"untrusted", verdict.reason}
-                self._trusted |= {tool} if answer == "run" else set()
-
-    def _note(self, refusal: Refusal, scope: str) -> None:
-        self._log.info("call_approved", **refusal.call.names, **refusal.figures, scope=scope)
+class Approver(Protocol):
+    async def ask(self, question: str) -> Approval: ...
 
 
 def question(refusal: Refusal) -> str:
+    """Write the question that asks for a refused call to be allowed."""
     rule, account = refusal.call.rule, refusal.account
     lines = [f"Allow {rule.tool} on '{rule.server}'?"]
     if refusal.quote and refusal.cost:

@@ -1,20 +1,22 @@
 """Reads each vendor's balance: before and after the run, and after each unlisted call."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Literal
 
 from cron_runner.gateway.meter import Meter
 from cron_runner.log.writer import Log
+from cron_runner.result import StopRun
 from cron_runner.servers.connection import Connection
 from cron_runner.spend.arguments import prepare
 from cron_runner.spend.balances import Balance
 from cron_runner.spend.calls import Charge
 from cron_runner.spend.schema import ANY
 from cron_runner.spend.terms import Rule
-from cron_runner.tool_result import Answer
+from cron_runner.tool_result import ToolResult
 
-Send = Callable[[Charge, Connection], Awaitable[Answer]]
+Send = Callable[[Charge], Awaitable[ToolResult]]
 
 
 class Balances:
@@ -25,52 +27,59 @@ class Balances:
             name: each for name, each in connections.items() if each.server.entry.balance
         }
         self._meter = meter
+        self._gate = meter.gate
         self._log = log
         self._send = send
         self._unlisted_calls: Counter[str] = Counter()
 
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Read the balances around the block, and then raise the alerts that they call for."""
+        balances, ledger = self._gate.balances, self._gate.ledger
+        for server in self._connections:
+            balances[server] = Balance(self._meter.room(server), ledger[server].spent)
+            await self._read(server, "before")
+        try:
+            yield
+            await self._read_after_run()
+        except StopRun:
+            await self._read_after_run()
+            raise
+        finally:
+            for server, balance in balances.items():
+                unlisted = self._unlisted_calls[server]
+                self._meter.alerts.after_balance(server, balance, ledger[server], unlisted)
+
     def guards(self, rule: Rule) -> bool:
+        """Whether only the balance can tell what this tool costs."""
         return rule.is_unlisted and rule.server in self._connections
 
-    async def before_run(self) -> None:
-        gate = self._meter.gate
-        for server in self._connections:
-            gate.balances[server] = Balance(self._meter.room(server), gate.ledger[server].spent)
-            await self._read(server, "before")
-
-    async def before_unlisted_call(self, server: str) -> None:
+    async def before_call(self, rule: Rule) -> None:
         """Try again for a balance that could not be read, or the call would be refused."""
-        if not self._meter.gate.balances[server].is_readable:
-            await self._read(server, "during")
+        if self.guards(rule) and not self._gate.balances[rule.server].is_readable:
+            await self._read(rule.server, "during")
 
-    async def after_unlisted_call(self, server: str) -> None:
-        self._unlisted_calls[server] += 1
-        await self._read(server, "during")
+    async def after_call(self, rule: Rule) -> None:
+        if self.guards(rule):
+            self._unlisted_calls[rule.server] += 1
+            await self._read(rule.server, "during")
 
-    async def after_run(self) -> None:
+    async def _read_after_run(self) -> None:
         for server in self._connections:
             await self._read(server, "after")
 
-    def report(self) -> None:
-        """Raise the alerts that the readings call for. This holds for a run that was cut short."""
-        gate = self._meter.gate
-        for server, balance in gate.balances.items():
-            unlisted = self._unlisted_calls[server]
-            self._meter.alerts.after_balance(server, balance, gate.ledger[server], unlisted)
-
     async def _read(self, server: str, when: Literal["before", "during", "after"]) -> None:
-        connection, balance = self._connections[server], self._meter.gate.balances[server]
-        setting, terms = connection.server.entry.balance, self._meter.gate.terms[server]
+        connection, balance = self._connections[server], self._gate.balances[server]
+        setting, terms = connection.server.entry.balance, self._gate.terms[server]
         assert setting
         amount = taken = None
         if setting.tool in connection.tools and not connection.failure:
             # The operator named this tool, so it is free and trusted whatever "*" says.
             rule = Rule(server, setting.tool, is_read_only=True)
             arguments = prepare({}, terms.forced.get(setting.tool, {}), ANY)
-            charge = self._meter.admit(self._meter.new_call(rule, arguments))
+            charge = self._meter.try_charge(self._meter.new_call(rule, arguments))
             assert isinstance(charge, Charge)
-            answer = await self._send(charge, connection)
-            amount = answer.amount_at(setting.field, may_be_negative=True)
+            amount = (await self._send(charge)).amount_at(setting.field, may_be_negative=True)
         if when == "after" and balance.first is not None and amount is not None:
             taken = balance.first - amount
         balance.note(amount)

@@ -1,90 +1,138 @@
-"""The one door: `Door.send` alone sends `tools/call`, and it takes a charge from the meter.
+"""What an agent is given. Each call is checked against its limits, charged, then sent once.
 
-Each server has a lane. A call meets the gate when its turn in the lane comes, so calls are charged
-in the order in which the model made them.
+Any number of calls may be in flight. Each server has a queue, and a call is charged when its turn
+comes, so calls are charged in the order in which they were made.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from typing import Any, Self
 
 import anyio
 
-from cron_runner.gateway.approvals import Approvals
+from cron_runner.config.plan import Plan
 from cron_runner.gateway.balances import Balances
+from cron_runner.gateway.meter import Meter
+from cron_runner.gateway.model import MeteredModel
+from cron_runner.gateway.servers import Servers, connect
 from cron_runner.gateway.tools import Tool
-from cron_runner.models.turns import Request, Result
-from cron_runner.run.context import Run
-from cron_runner.servers.connection import Connection
+from cron_runner.log.writer import Log
+from cron_runner.redaction import Secrets
+from cron_runner.servers.launch import Launched
 from cron_runner.spend.arguments import prepare
-from cron_runner.spend.calls import Charge, Refusal
+from cron_runner.spend.calls import Call, Charge, Refusal
 from cron_runner.spend.terms import Rule
-from cron_runner.tool_result import Answer
+from cron_runner.tool_result import ToolResult
 
 MOST_AT_ONCE = 64
 """For one server that takes parallel calls."""
 
+_REJECTIONS = {
+    "unknown_tool": "there is no tool of that name",
+    "bad_arguments": "its arguments are no JSON object",
+    "server_dead": "its server is gone for good",
+}
 
-class Door:
-    def __init__(
-        self, run: Run, tools: Mapping[str, Tool], connections: Mapping[str, Connection]
-    ) -> None:
-        self._meter, self._folder, self._log = run.meter, run.folder, run.record.log
-        self._tools = tools
-        self._runs_steps = not run.plan.model
-        self._approvals = Approvals(run.meter, run.order.person, self._log)
-        self.balances = Balances(connections, run.meter, self._log, self.send)
-        self._lanes = {
-            name: anyio.Semaphore(
-                MOST_AT_ONCE if server.entry.supports_parallel_tool_calls else 1, fast_acquire=True
-            )
-            for name, server in run.plan.selection.servers.items()
-        }
+
+class Gateway:
+    """A run's tools and its model, behind the run's meter."""
+
+    model: MeteredModel
+    """Only in a job that has one."""
+
+    def __init__(self, plan: Plan, servers: Servers, meter: Meter, log: Log) -> None:
+        self.tools = servers.tools
+        self.missing_servers = [*plan.skipped, *servers.failures]
+        self.ledger = meter.gate.ledger
+        self.error: Exception | None = None
+        """The first error that stopped the gateway."""
+        self._connections = servers.connections
+        self._meter = meter
+        self._gate = meter.gate
+        self._log = log
+        self._balances = Balances(servers.connections, meter, log, self._send)
+        self._queues: dict[str, anyio.Semaphore] = {}
+        for name, server in plan.servers.items():
+            at_once = MOST_AT_ONCE if server.entry.supports_parallel_tool_calls else 1
+            self._queues[name] = anyio.Semaphore(at_once, fast_acquire=True)
         self._uncertain: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._unreported: set[tuple[str, str]] = set()
-        self._faults: list[Exception] = []
-        self._is_group = False
 
-    async def handle(self, requests: Sequence[Request]) -> list[Result]:
-        results: dict[int, Result] = {}
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, plan: Plan, launched: Launched, meter: Meter, log: Log, secrets: Secrets
+    ) -> AsyncIterator[Self]:
+        """Connect to the plan's servers and its model, for the length of the block."""
+        async with connect(plan, launched, secrets) as servers, AsyncExitStack() as stack:
+            servers.log_warnings(log)
+            servers.require_usable()
+            gateway = cls(plan, servers, meter, log)
+            await stack.enter_async_context(gateway._balances.watching())
+            if plan.model:
+                gateway.model = MeteredModel(plan.model, meter, secrets)
+                stack.push_async_callback(gateway.model.aclose)
+            yield gateway
 
-        async def take(position: int, request: Request) -> None:
-            try:
-                results[position] = await self._take(position, request)
-                self._folder.note_result(position, results[position])
-            except Exception as fault:  # calls in flight are paid for, so they may finish
-                self._faults.append(fault)
+    async def call(
+        self,
+        tool: Tool | None,
+        arguments: Mapping[str, Any] | None,
+        *,
+        step: str | None = None,
+        before_sending: Callable[[Call], None] | None = None,
+    ) -> ToolResult:
+        """Send a call, if it is allowed. A refusal is a result too, and is logged already.
 
-        self._is_group = len(requests) > 1
-        if len(requests) == 1:  # most turns, which need no task
-            await take(0, requests[0])
-        else:
-            async with anyio.create_task_group() as tasks:
-                for position, request in enumerate(requests):
-                    tasks.start_soon(take, position, request)
-        if self._faults:
-            raise self._faults[0]
-        return [results[position] for position in range(len(requests))]
+        None stands for a tool, or for arguments, that the agent got wrong.
+        """
+        if tool is None:
+            return self._reject(None, "unknown_tool")
+        if arguments is None:
+            return self._reject(tool.rule, "bad_arguments")
+        rule = tool.rule
+        async with self._queues[rule.server], self._alone_if_uncertain(rule):
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            if self.error:
+                return ToolResult.saying("not_sent", "The call did not run: the run stopped.")
+            if self._connections[rule.server].failure:
+                return self._reject(rule, "server_dead")
+            await self._balances.before_call(rule)
+            call = self._meter.new_call(rule, prepare(arguments, rule.forced, rule.schema), step)
+            verdict = await self._meter.admit(call)
+            if isinstance(verdict, Refusal):
+                return ToolResult.saying("refused", verdict.message)
+            if before_sending:
+                with self._meter.cancelled_on_error(verdict):
+                    before_sending(verdict.call)
+            result = await self._send(verdict)
+            await self._balances.after_call(rule)
+        return result
 
-    async def send(self, charge: Charge, connection: Connection) -> Answer:
-        call = charge.call
-        async with self._meter.sending(charge, in_group=self._is_group) as finish:
-            answer = await connection.call(call.rule.tool, call.arguments)
-            finish["outcome"] = answer.outcome
-            if not call.rule.price.is_free:
-                self._settle(charge, answer)
-        return answer
+    def stop(self, error: Exception) -> None:
+        """Send nothing more. The calls in flight are paid for, so they still finish."""
+        self.error = self.error or error
 
-    def _settle(self, charge: Charge, answer: Answer) -> None:
+    async def _send(self, charge: Charge) -> ToolResult:
+        rule = charge.call.rule
+        async with self._meter.sending(charge) as finish:
+            result = await self._connections[rule.server].call(rule.tool, charge.call.arguments)
+            finish["outcome"] = result.outcome
+            if not rule.price.is_free:
+                self._settle(charge, result)
+        return result
+
+    def _settle(self, charge: Charge, result: ToolResult) -> None:
         call, rule = charge.call, charge.call.rule
-        if answer.never_ran:
+        if result.never_ran:
             return self._meter.refund(charge)
-        if answer.outcome == "unknown":
-            return self._meter.gate.note_unknown(call)
-        self._meter.gate.note_result(call, answer.digest)
-        if not rule.price.reported or answer.outcome != "ok":
+        if result.outcome == "unknown":
+            return self._gate.note_unknown(call)
+        self._gate.note_result(call, result.digest)
+        if not rule.price.reported or result.outcome != "ok":
             return
-        if (reported := answer.amount_at(rule.price.reported)) is not None:
+        if (reported := result.amount_at(rule.price.reported)) is not None:
             self._meter.settle(charge, reported)
         elif (rule.server, rule.tool) not in self._unreported:
             self._unreported.add((rule.server, rule.tool))
@@ -98,46 +146,21 @@ class Door:
             )
 
     def _alone_if_uncertain(self, rule: Rule) -> AbstractAsyncContextManager[None]:
-        """Calls that may cost more than their quote go one at a time under each limit.
+        """Have calls that may cost more than their quote go one at a time under each limit.
 
         So a run passes a limit by one call's surprise at most.
         """
-        if not (rule.price.reported or self.balances.guards(rule)):
+        if not (rule.price.reported or self._balances.guards(rule)):
             return nullcontext()
         budgets = self._meter.budgets_over(rule.server)
         if any(budget.server is None for budget in budgets):
             return self._uncertain[""]  # one USD budget spans the servers
-        is_limited = budgets or self._meter.gate.ledger[rule.server].limit
-        return self._uncertain[rule.server] if is_limited else nullcontext()
+        if budgets or self.ledger[rule.server].limit:
+            return self._uncertain[rule.server]
+        return nullcontext()
 
-    async def _take(self, position: int, request: Request) -> Result:
-        if not (tool := self._tools.get(request.name)):
-            return self._reject(request, None, "unknown_tool", "there is no tool of that name")
-        if request.arguments is None:
-            return self._reject(request, tool, "bad_arguments", "its arguments are no JSON object")
-        rule = tool.rule
-        async with self._lanes[rule.server], self._alone_if_uncertain(rule):
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            if self._faults:
-                return Result(request.id, "not_sent", "The call did not run: the run stopped.")
-            if tool.connection.failure:
-                return self._reject(request, tool, "server_dead", "its server is gone for good")
-            if self.balances.guards(rule):
-                await self.balances.before_unlisted_call(rule.server)
-            arguments = prepare(request.arguments, rule.forced, rule.schema)
-            call = self._meter.new_call(rule, arguments, request.id if self._runs_steps else None)
-            verdict = await self._approvals.admit(call)
-            if isinstance(verdict, Refusal):
-                self._meter.refuse(verdict)
-                return Result(request.id, "refused", verdict.message)
-            self._folder.note_sent(position, verdict)
-            answer = await self.send(verdict, tool.connection)
-            text = answer.render(self._folder.save, self._folder.secrets)
-            if self.balances.guards(rule):
-                await self.balances.after_unlisted_call(rule.server)
-        return Result(request.id, answer.outcome, text)
-
-    def _reject(self, request: Request, tool: Tool | None, reason: str, why: str) -> Result:
-        server, name = (tool.rule.server, tool.rule.tool) if tool else (None, None)
-        self._log.warning("call_rejected", server=server, tool=name, reason=reason)
-        return Result(request.id, "not_sent", f"The call did not run, and cost nothing: {why}.")
+    def _reject(self, rule: Rule | None, reason: str) -> ToolResult:
+        names = {"server": rule and rule.server, "tool": rule and rule.tool}
+        self._log.warning("call_rejected", **names, reason=reason)
+        text = f"The call did not run, and cost nothing: {_REJECTIONS[reason]}."
+        return ToolResult.saying("not_sent", text)

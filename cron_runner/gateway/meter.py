@@ -6,8 +6,8 @@ the call is not sent.
 """
 
 import time
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
@@ -15,9 +15,11 @@ from typing import Any
 
 import anyio
 
-from cron_runner.gateway.alerts import Alerts
-from cron_runner.log.writer import Log, LogError, timestamp
-from cron_runner.result import Stop
+from cron_runner.gateway.alerts import Alert, Alerts
+from cron_runner.gateway.approvals import Approver, question
+from cron_runner.log.events import LogError, timestamp
+from cron_runner.log.writer import Log
+from cron_runner.result import StopRun
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget, Standing
 from cron_runner.spend.calls import Call, Charge, Reason, Refusal
@@ -31,6 +33,8 @@ from cron_runner.store.replay import Replay
 
 
 class Meter:
+    """A run's ledger, with the gate that guards it and the log that records it."""
+
     def __init__(
         self,
         job: str,
@@ -39,16 +43,34 @@ class Meter:
         charges: Charges,
         replay: Replay,
         log: Log,
-        alerts: Alerts,
+        alert: Alert,
+        approver: Approver | None,
     ) -> None:
         self.gate = gate
-        self.alerts = alerts
+        self.alerts = Alerts(charges, alert)
         self._job = job
         self._budgets = budgets
         self._charges = charges
         self._replay = replay
         self._log = log
+        self._approver = approver
+        self._asking = anyio.Lock()
+        self._trusted_tools: set[tuple[str, str]] = set()
         self._call_numbers = count(1)
+        self._unfinished = 0
+        self._holds: dict[str, Decimal] = {}
+        self._hold_ended = anyio.Event()
+
+    @property
+    def held(self) -> Decimal:
+        """The USD that model requests in flight hold."""
+        return sum(self._holds.values(), ZERO)
+
+    async def wait_for_a_hold(self) -> None:
+        await self._hold_ended.wait()
+
+    def close(self) -> None:
+        self.alerts.close()
 
     def new_call(self, rule: Rule, arguments: Mapping[str, Any], step: str | None = None) -> Call:
         """Give a call its id. A model's own ids may be empty or repeat."""
@@ -68,7 +90,16 @@ class Meter:
             bounds.append(left)
         return min(bounds, default=None)
 
-    def admit(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
+    async def admit(self, call: Call) -> Charge | Refusal:
+        """Charge a call, or log and return its refusal. With `--ask`, a person has a say first."""
+        if self._approver:
+            async with self._asking:
+                verdict = await self._charge_or_ask(call, self._approver)
+        else:
+            verdict = self.try_charge(call)
+        return self.refuse(verdict) if isinstance(verdict, Refusal) else verdict
+
+    def try_charge(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
         """Charge a call, or return why not. The caller logs a refusal that stands."""
         if call.rule.price.is_free:
             verdict = self.gate.check(call, waived=waived)
@@ -76,36 +107,40 @@ class Meter:
                 return verdict
             return self._charge(call, verdict, datetime.now(UTC))
         try:
-            return self._admit_paid(call, waived)
+            return self._charge_paid(call, waived)
         except ConnectionLost:
-            return self._admit_paid(self.new_call(call.rule, call.arguments, call.step), waived)
+            return self._charge_paid(self.new_call(call.rule, call.arguments, call.step), waived)
 
-    def refuse(self, refusal: Refusal) -> None:
+    def refuse(self, refusal: Refusal) -> Refusal:
         names, figures = refusal.call.names, refusal.figures
         self._log.warning("call_refused", **names, **figures, message=refusal.message)
+        return refusal
 
     @asynccontextmanager
-    async def sending(
-        self, charge: Charge, *, in_group: bool = False
-    ) -> AsyncIterator[dict[str, Any]]:
+    async def sending(self, charge: Charge) -> AsyncIterator[dict[str, Any]]:
         """Flush the charge to the disk, run the block that sends the call, and log how it ended.
 
-        The block may set fields of `call_finished`. With `in_group`, the calls that are made at the
-        same time are charged first, so that they share one flush.
+        The block may set fields of `call_finished`.
         """
-        try:
-            if in_group:
+        with self.cancelled_on_error(charge):
+            if self._unfinished > 1:  # let the calls made with it be charged, and share its flush
                 await anyio.lowlevel.checkpoint()
             self._log.flush()
-        except BaseException:
-            self._cancel(charge)
-            raise
         fields: dict[str, Any] = {"outcome": "unknown"}
         started = time.monotonic()
         try:
             yield fields
         finally:
             self._finish(charge, round((time.monotonic() - started) * 1000), **fields)
+
+    @contextmanager
+    def cancelled_on_error(self, charge: Charge) -> Iterator[None]:
+        """Take the charge back if the block, which comes before the sending, fails."""
+        try:
+            yield
+        except BaseException:
+            self._cancel(charge)
+            raise
 
     def settle(self, charge: Charge, reported: Decimal) -> None:
         """Take in what a result says that its call cost."""
@@ -114,7 +149,8 @@ class Meter:
         self._update_store()
         if cost > charge.cost:
             server = charge.call.rule.server
-            self.alerts.after_surprise(charge, self.gate.ledger[server], self.budgets_over(server))
+            account, budgets = self.gate.ledger[server], self.budgets_over(server)
+            self.alerts.after_surprise(charge, account, budgets, self.held)
 
     def refund(self, charge: Charge) -> None:
         """Settle a call that provably never ran to 0."""
@@ -122,7 +158,21 @@ class Meter:
             self._log_settlement(charge, ZERO)
             self._update_store()
 
-    def _admit_paid(self, call: Call, waived: Collection[Reason]) -> Charge | Refusal:
+    async def _charge_or_ask(self, call: Call, approver: Approver) -> Charge | Refusal:
+        tool = call.rule.server, call.rule.tool
+        waived: set[Reason] = {"untrusted"} if tool in self._trusted_tools else set()
+        while True:  # twice at most: the spend can grow while a question of trust is open
+            verdict = self.try_charge(call, waived)
+            if isinstance(verdict, Charge) or verdict.reason not in ("spend_limit", "untrusted"):
+                return verdict
+            if (scope := await approver.ask(question(verdict))) == "no":
+                return verdict
+            self._log.info("call_approved", **verdict.call.names, **verdict.figures, scope=scope)
+            waived |= {"untrusted", verdict.reason}
+            if scope == "run":
+                self._trusted_tools.add(tool)
+
+    def _charge_paid(self, call: Call, waived: Collection[Reason]) -> Charge | Refusal:
         charge = None
         try:
             with self._log.listener_deferred(), self._replay.transaction():
@@ -143,9 +193,11 @@ class Meter:
         """Check that the run may still spend, and total the budgets over a server."""
         store = self._charges.store
         if not store.holds_lock:
-            raise Stop("interrupted", "the store's connection dropped, and another run took over")
+            raise StopRun(
+                "interrupted", "the store's connection dropped, and another run took over"
+            )
         if reason := pauses.why_paused(store, self._job):
-            raise Stop("interrupted", f"paused: {reason}")
+            raise StopRun("interrupted", f"paused: {reason}")
         budgets = self.budgets_over(server)
         self.alerts.watch(budgets)
         return [self._charges.standing(budget, now, save=True) for budget in budgets]
@@ -168,6 +220,9 @@ class Meter:
             timestamp=timestamp(now),
         )
         account.spent += quote.cost
+        self._unfinished += 1
+        if rule.server == MODEL:
+            self._holds[call.id] = quote.cost
         return Charge(call, quote, now)
 
     def _cancel(self, charge: Charge) -> None:
@@ -180,6 +235,7 @@ class Meter:
     def _log_settlement(self, charge: Charge, cost: Decimal, **fields: Any) -> None:
         account, difference = self.gate.ledger[charge.call.rule.server], cost - charge.cost
         account.spent += difference
+        self._end_hold(charge)
         self._log.info(
             "call_settled",
             **charge.call.names,
@@ -193,8 +249,15 @@ class Meter:
             self._log.flush()
 
     def _finish(self, charge: Charge, duration_ms: int, **fields: Any) -> None:
+        self._unfinished -= 1
+        self._end_hold(charge)
         times = {"duration_ms": duration_ms, "charged_at": timestamp(charge.at)}
         self._log.info("call_finished", **charge.call.names, **fields, **times)
+
+    def _end_hold(self, charge: Charge) -> None:
+        if self._holds.pop(charge.call.id, None):
+            self._hold_ended.set()
+            self._hold_ended = anyio.Event()
 
     def _update_store(self) -> None:
         with suppress(StoreError):  # the log has it, so whoever next uses the store adds it

@@ -1,53 +1,111 @@
-"""Connects a job's servers side by side, and says which of them can be used."""
+"""Connects a job's servers side by side, and gives each of their tools its rule."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
 import anyio
 
-from cron_runner.config.resolve.catalog import Selection
+from cron_runner.config.plan import Plan
+from cron_runner.gateway.tools import Tool
+from cron_runner.log.writer import Log
+from cron_runner.models.conversation import too_many_tools
+from cron_runner.processes.sandbox import UNAVAILABLE, is_available
 from cron_runner.redaction import Secrets
-from cron_runner.result import Stop
+from cron_runner.result import StopRun
 from cron_runner.servers.connection import Connection
 from cron_runner.servers.launch import Launched, ServerError
+from cron_runner.spend.schema import Schema
+from cron_runner.spend.spelling import closest
 
 
-@dataclass(frozen=True)
-class Roster:
-    selection: Selection
-    connections: dict[str, Connection]
-    failures: dict[str, str]
+class Servers:
+    """The servers that can be used, with their tools, and why each of the others cannot."""
 
-    def require_enough(self) -> None:
-        """A job needs every server that it names, and one that names none needs at least one."""
+    def __init__(self, plan: Plan) -> None:
+        self.connections: dict[str, Connection] = {}
+        self.failures: dict[str, str] = {}
+        self.tools: list[Tool] = []
+        self._plan = plan
+
+    def add(self, name: str, connection: Connection, secrets: Secrets) -> None:
+        """Take in a server that has opened, or has failed to."""
+        if connection.failure or not connection.offered:
+            self.failures[name] = connection.failure or "it offers no tools"
+            return
+        self.connections[name] = connection
+        terms = self._plan.terms[name]
+        is_limited = bool(terms.limit) or any(each.covers(terms) for each in self._plan.budgets)
+        strays = terms.unmatched(connection.tools)
+        for tool in connection.offered:
+            rule = terms.rule(
+                tool.name,
+                Schema(tool.input_schema),
+                read_only=bool(tool.annotations and tool.annotations.read_only_hint),
+                is_limited=is_limited,
+                strays=strays,
+            )
+            masked = secrets.scrub_json([tool.description or "", tool.input_schema])
+            self.tools.append(Tool(rule, *masked))
+
+    def unmatched_keys(self) -> Iterator[tuple[str, str, str | None]]:
+        """Yield each price that names no tool, as its server, its key and the closest tool."""
+        for name, connection in self.connections.items():
+            for key, nearest in self._plan.terms[name].unmatched(connection.tools).items():
+                yield name, key, nearest
+
+    def log_warnings(self, log: Log) -> None:
+        servers = self._plan.servers
+        if not is_available() and any(
+            s.entry.command and s.entry.sandbox for s in servers.values()
+        ):
+            log.warning("sandbox_unavailable", message=UNAVAILABLE)
+        for name, server in servers.items():
+            if server.dropped_prices:
+                log.warning("prices_dropped", server=name, tools=server.dropped_prices)
+            if server.withheld_variables:
+                log.warning("variables_withheld", server=name, variables=server.withheld_variables)
+        for name, failure in self.failures.items():
+            log.warning("server_skipped", server=name, error=failure)
+        for name, key, nearest in self.unmatched_keys():
+            log.warning("cost_key_unmatched", server=name, key=key, closest=nearest)
+
+    def require_usable(self) -> None:
+        """Raise for what would otherwise show only after money was spent.
+
+        A job needs every server that it names, and one that names none needs at least one.
+        """
+        plan = self._plan
         reasons = [f"server '{name}' cannot be used: {why}" for name, why in self.failures.items()]
-        if self.selection.is_named and reasons:
-            raise Stop("failed", "\n".join(reasons))
-        if not self.selection.is_named and not self.connections:
-            faults = [str(error) for error in self.selection.skipped.values()]
+        if plan.names_its_servers and reasons:
+            raise StopRun("failed", "\n".join(reasons))
+        if not plan.names_its_servers and not self.connections:
+            errors = "\n".join([*map(str, plan.skipped.values()), *reasons])
             none = "no server is set up; add one, or write `mcp_servers: []` to run without"
-            raise Stop("failed", "\n".join(faults + reasons) or none, is_config_fault=not reasons)
+            raise StopRun("failed", errors or none, is_config_error=not reasons)
+        if plan.model and (error := too_many_tools(plan.model, len(self.tools))):
+            raise StopRun("failed", error, is_config_error=True)
+        names = {tool.name for tool in self.tools}
+        for number, step in enumerate(plan.steps):
+            if step.tool not in names:
+                hint = f"did you mean `{closest(step.tool, sorted(names))}`?"
+                node = plan.job.node.find(["steps", number, "tool"])
+                raise node.error(f"no tool '{step.tool}' is on offer; {hint}")
 
 
 @asynccontextmanager
-async def connected(
-    selection: Selection, launched: Launched, secrets: Secrets
-) -> AsyncIterator[Roster]:
-    opened: dict[str, Connection] = {}
-    failures: dict[str, str] = {}
+async def connect(plan: Plan, launched: Launched, secrets: Secrets) -> AsyncIterator[Servers]:
+    """Keep a connection to each of the plan's servers open for the length of the block."""
+    servers, opening = Servers(plan), {}
     async with anyio.create_task_group() as tasks:
-        for name, server in selection.servers.items():
+        for name, server in plan.servers.items():
             if isinstance(process := launched.get(name), ServerError):
-                failures[name] = str(process)
+                servers.failures[name] = str(process)
             else:
-                opened[name] = Connection(server, process, secrets)
-                tasks.start_soon(opened[name].hold_open)
-        for name, connection in opened.items():
+                opening[name] = Connection(server, process, secrets)
+                tasks.start_soon(opening[name].hold_open)
+        for name, connection in opening.items():
             await connection.settled.wait()
-            if connection.failure or not connection.offered:
-                failures[name] = connection.failure or "it offers no tools"
-        usable = {name: each for name, each in opened.items() if name not in failures}
-        yield Roster(selection, usable, failures)
-        for connection in opened.values():
+            servers.add(name, connection, secrets)
+        yield servers
+        for connection in opening.values():
             connection.close()

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from cron_runner.log.events import FORMAT_VERSION
 from cron_runner.log.files import blocks
 from cron_runner.spend.amounts import ZERO
-
-FORMAT_VERSION = 1
 
 _NULL = msgspec.Raw(b"null")
 _START_OF_EVENT = re.compile(rb'(?=\{"v":\d+,"event":)')

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -10,13 +10,11 @@ from typing import Any
 
 import msgspec
 
-from cron_runner.audit.listings import Row, adjustment_row
+from cron_runner.log.events import FORMAT_VERSION, Fields
 from cron_runner.log.files import blocks, day_files
-from cron_runner.log.reader import FORMAT_VERSION, UNDECODABLE, Event, Head, pieces
+from cron_runner.log.reader import UNDECODABLE, Head, pieces
 
-Fields = dict[str, Any]
-
-_decoder = msgspec.json.Decoder(Fields, float_hook=Decimal)
+_decoder = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 
 
 def events_of(folder: Path, run_id: str, since_day: str = "") -> list[Fields]:
@@ -53,14 +51,6 @@ def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fi
             if len(runs) == count:
                 return runs
     return runs
-
-
-def as_adjustment(event: Mapping[str, Any]) -> Row | None:
-    """Return the audit's row for an adjustment or a grant, and None for any other event."""
-    try:
-        return adjustment_row(msgspec.convert(event, Event))
-    except UNDECODABLE:
-        return None
 
 
 def _holding(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Iterator[Fields]:

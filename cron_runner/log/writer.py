@@ -4,44 +4,25 @@ Many runs append to one file. Each line goes out in a single write, so lines nev
 """
 
 import os
-import sys
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import structlog
 
+from cron_runner.log.events import FORMAT_VERSION, Listener, LogError, timestamp
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import tidy_all
 
-# structlog imports rich if it can, for tracebacks that are never logged here. That would be a
-# twentieth of a short run's time and memory, so rich is hidden for the length of the import.
-sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-try:
-    import structlog
-finally:
-    if sys.modules["rich"] is None:
-        del sys.modules["rich"]
-
-FORMAT_VERSION = 1
 MOST_TEXT = 20_000
 
-Event = MutableMapping[str, Any]
-Listener = Callable[[Event, bytes], None]
-"""Hears each event with its line, once that is in the file."""
+Event = dict[str, Any]
 
 _FREE_TEXT = ("error", "message")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
-
-
-class LogError(Exception):
-    """The log cannot be written, so nothing more may be sent."""
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def open_log(
@@ -98,7 +79,7 @@ class _Writer:
         self._unflushed: set[str] = set()
         self._flushed_before: set[str] = set()
 
-    def complete(self, _: object, level: str, fields: Event) -> tuple[tuple[Event], dict[str, Any]]:
+    def complete(self, _: object, level: str, fields: Any) -> tuple[tuple[Event], dict[str, Any]]:
         # Readers find the start of an event in a torn line by `{"v":1,"event":`.
         event = {"v": FORMAT_VERSION, "event": fields.pop("event"), "level": level}
         event["timestamp"] = fields.pop("timestamp", None) or timestamp(datetime.now(UTC))

@@ -8,11 +8,11 @@ from cron_runner.config.resolve.providers import is_asked_to_cache
 from cron_runner.models.turns import (
     Item,
     Reply,
-    Request,
-    Result,
+    ToolCall,
+    ToolOutput,
     ToolSpec,
     bearer,
-    function_request,
+    function_call,
 )
 from cron_runner.spend.usage import read_report
 
@@ -28,10 +28,8 @@ def tool(spec: ToolSpec) -> Item:
     return {"type": "function", "function": function}
 
 
-def results(results: Sequence[Result]) -> list[Item]:
-    return [
-        {"role": "tool", "tool_call_id": one.request_id, "content": one.text} for one in results
-    ]
+def results(results: Sequence[ToolOutput]) -> list[Item]:
+    return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in results]
 
 
 def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
@@ -58,6 +56,6 @@ def reply(body: Item) -> Reply:
     )
 
 
-def _request(call: Item) -> Request:
+def _request(call: Item) -> ToolCall:
     call["id"] = call.get("id") or f"call_{secrets.token_hex(8)}"  # Gemini may send none
-    return function_request(call["id"], call["function"])
+    return function_call(call["id"], call["function"])

@@ -1,18 +1,17 @@
 """One HTTP request to a model, and what its failure means for the bill. It never retries."""
 
 import re
-import ssl
-from dataclasses import dataclass
 from typing import Any
 
 import anyio
 import httpx2
-import msgspec
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.models.conversation import APIS
-from cron_runner.models.turns import Reply
+from cron_runner.models.turns import ModelError, Reply
+from cron_runner.network import NO_CONNECTION, tls_for
 from cron_runner.redaction import Secrets
+from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import amount_at, look_up
 
 MOST_REPLY_BYTES = 32 * 2**20
@@ -23,29 +22,18 @@ _OUT_OF_CREDIT = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _NO_ROUTE = re.compile(r"No endpoints found.*max.price", re.IGNORECASE)
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
-@dataclass
-class ModelError(Exception):
-    reason: str
-    may_be_billed: bool = False
-    is_final: bool = False
-    retry_after: float = 0
-
-
-class Endpoint:
+class ModelClient:
     def __init__(self, model: Model, secrets: Secrets) -> None:
         self._model = model
         self._api = APIS[model.api]
         self._secrets = secrets
         self._url = httpx2.URL(self._api.url(model))
-        # Loading the CAs is slow, and needless without TLS.
-        tls = True if self._url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._client = httpx2.AsyncClient(
             headers={"Content-Type": "application/json", **self._api.headers(model.api_key)},
             timeout=httpx2.Timeout(None, connect=min(model.timeout / 2, 15)),
-            verify=tls,
+            verify=tls_for(str(self._url)),
         )
 
     async def aclose(self) -> None:
@@ -55,14 +43,14 @@ class Endpoint:
         try:
             with anyio.fail_after(self._model.timeout):
                 response, content = await self._exchange(body)
-        except _NEVER_SENT as error:
+        except NO_CONNECTION as error:
             raise ModelError(f"{self._url.host} cannot be reached: {error!r}") from None
         except TimeoutError:
             reason = f"no reply came within {self._model.timeout:g} s"
             raise ModelError(reason, may_be_billed=True) from None
         except httpx2.HTTPError as error:
             raise ModelError(f"the reply was lost: {error!r}", may_be_billed=True) from None
-        document = _as_json(content)
+        document = as_json(content)
         if not response.is_success or look_up(document, "error"):
             raise self._error(response, content, document)
         try:
@@ -93,17 +81,10 @@ class Endpoint:
         if status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(text[:5000])):
             return ModelError(f"the account is out of credit ({reason})", is_final=True)
         if _NO_ROUTE.search(reason):
-            reason += "; allow dearer routes with a higher `price`, or `params.provider.max_price`"
+            reason += "; allow more routes with a higher `price`, or `params.provider.max_price`"
         return ModelError(
             reason,
             may_be_billed=response.is_success and bool(look_up(document, "usage")),
             is_final=status < 500 and status not in (408, 409, 429),
             retry_after=float(amount_at(response.headers, "retry-after") or 0),
         )
-
-
-def _as_json(content: bytearray) -> Any:
-    try:
-        return msgspec.json.decode(content)
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        return None

@@ -11,7 +11,7 @@ import msgspec
 from cron_runner.config.resolve.model import Model
 from cron_runner.models import chat, messages, responses
 from cron_runner.models.schemas import adapt
-from cron_runner.models.turns import Api, Item, Reply, Result, ToolSpec
+from cron_runner.models.turns import Api, Item, Reply, ToolOutput, ToolSpec
 
 APIS: dict[str, Api] = {"chat": chat, "responses": responses, "messages": messages}
 
@@ -44,7 +44,7 @@ class Conversation:
     def add_prompt(self, text: str) -> None:
         self._history.append(_encoded({"role": "user", "content": text}))
 
-    def add_results(self, results: Sequence[Result]) -> None:
+    def add_outputs(self, results: Sequence[ToolOutput]) -> None:
         self._history += map(_encoded, self._api.results(results) if results else [])
 
     def add_reply(self, reply: Reply, request_bytes: int = 0) -> None:

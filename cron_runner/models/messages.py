@@ -7,8 +7,8 @@ from cron_runner.config.resolve.model import Model
 from cron_runner.models.turns import (
     Item,
     Reply,
-    Request,
-    Result,
+    ToolCall,
+    ToolOutput,
     ToolSpec,
     parse_arguments,
 )
@@ -32,11 +32,11 @@ def tool(spec: ToolSpec) -> Item:
     return {"name": spec.name, "description": spec.description, "input_schema": spec.schema}
 
 
-def results(results: Sequence[Result]) -> list[Item]:
+def results(results: Sequence[ToolOutput]) -> list[Item]:
     blocks = [
         {
             "type": "tool_result",
-            "tool_use_id": one.request_id,
+            "tool_use_id": one.call_id,
             "content": one.text,
             "is_error": one.outcome != "ok",
         }
@@ -56,7 +56,7 @@ def reply(body: Item) -> Reply:
     return Reply(
         "".join(block["text"] for block in blocks if block["type"] == "text"),
         [
-            Request(str(block["id"]), str(block["name"]), parse_arguments(block["input"]))
+            ToolCall(str(block["id"]), str(block["name"]), parse_arguments(block["input"]))
             for block in blocks
             if block["type"] == "tool_use"
         ],

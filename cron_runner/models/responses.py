@@ -6,10 +6,10 @@ from cron_runner.config.resolve.model import Model
 from cron_runner.models.turns import (
     Item,
     Reply,
-    Result,
+    ToolOutput,
     ToolSpec,
     bearer,
-    function_request,
+    function_call,
 )
 from cron_runner.spend.prices import look_up
 from cron_runner.spend.usage import read_report
@@ -27,9 +27,9 @@ def tool(spec: ToolSpec) -> Item:
     return {"type": "function", "strict": False, **described}
 
 
-def results(results: Sequence[Result]) -> list[Item]:
+def results(results: Sequence[ToolOutput]) -> list[Item]:
     return [
-        {"type": "function_call_output", "call_id": one.request_id, "output": one.text}
+        {"type": "function_call_output", "call_id": one.call_id, "output": one.text}
         for one in results
     ]
 
@@ -51,7 +51,7 @@ def reply(body: Item) -> Reply:
     return Reply(
         "".join(part.get("text", "") for part in parts),
         [
-            function_request(item["call_id"], item)
+            function_call(item["call_id"], item)
             for item in output
             if item["type"] == "function_call"
         ],

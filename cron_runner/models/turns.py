@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-import msgspec
-
 from cron_runner.config.resolve.model import Model
-from cron_runner.spend.arguments import is_shallow
+from cron_runner.spend.arguments import as_json, is_shallow
 from cron_runner.spend.tokens import Usage
 from cron_runner.spend.usage import Report
 
@@ -23,7 +21,7 @@ class ToolSpec:
 
 
 @dataclass(frozen=True)
-class Request:
+class ToolCall:
     """A tool call as the model asked for it."""
 
     id: str
@@ -33,8 +31,10 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Result:
-    request_id: str
+class ToolOutput:
+    """What the model is told of a call."""
+
+    call_id: str
     outcome: Literal["ok", "error", "unknown", "refused", "not_sent"]
     text: str
 
@@ -42,7 +42,7 @@ class Result:
 @dataclass(frozen=True)
 class Reply:
     text: str = ""
-    requests: Sequence[Request] = ()
+    calls: Sequence[ToolCall] = ()
     items: Sequence[Item] = ()
     """The turn as it came. Sent back unchanged, it keeps its reasoning and signatures."""
     cut_off: str | None = None
@@ -51,6 +51,16 @@ class Reply:
     @property
     def usage(self) -> Usage | None:
         return self.report.usage
+
+
+@dataclass
+class ModelError(Exception):
+    """A request that got no reply."""
+
+    reason: str
+    may_be_billed: bool = False
+    is_final: bool = False
+    retry_after: float = 0
 
 
 class Api(Protocol):
@@ -62,7 +72,7 @@ class Api(Protocol):
 
     def tool(self, spec: ToolSpec) -> Item: ...
 
-    def results(self, results: Sequence[Result]) -> list[Item]: ...
+    def results(self, results: Sequence[ToolOutput]) -> list[Item]: ...
 
     def body(self, model: Model, system: str, history: Sequence[object], cap: int) -> Item: ...
 
@@ -71,21 +81,18 @@ class Api(Protocol):
 
 def parse_arguments(written: Any) -> dict[str, Any] | None:
     if isinstance(written, str) and written.strip():
-        try:
-            written = msgspec.json.decode(written)
-        except (msgspec.MsgspecError, RecursionError):
-            return None
+        written = as_json(written)
     elif written is None or isinstance(written, str):
         return {}
     return written if isinstance(written, dict) and is_shallow(written) else None
 
 
-def function_request(call_id: Any, function: Item) -> Request:
+def function_call(call_id: Any, function: Item) -> ToolCall:
     """Also mends the turn in place: llama.cpp answers 500 when it gets broken JSON back."""
     arguments = parse_arguments(function.get("arguments"))
     if not arguments:
         function["arguments"] = "{}"
-    return Request(str(call_id), str(function["name"]), arguments)
+    return ToolCall(str(call_id), str(function["name"]), arguments)
 
 
 def bearer(api_key: str | None) -> dict[str, str]:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from cron_runner.config.schema.jobs import Job, Notify
 from cron_runner.notify.repeats import QUIET_SECONDS, Repeats
-from cron_runner.result import Ending
-from cron_runner.state.directory import State
+from cron_runner.redaction import Secrets
+from cron_runner.result import RunResult
 
 if TYPE_CHECKING:
     from cron_runner.log.writer import Log
@@ -32,11 +33,14 @@ class _Delivery:
     error: str | None = f"no answer came within {WAIT_SECONDS} s"
 
 
-class Notices:
+class Notifier:
     """Leaving the block waits, briefly, for what is still on its way."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, folder: Path, shared: Notify | None, secrets: Secrets) -> None:
+        """`shared` is config.yaml's `notify`. The folder keeps track of repeats."""
+        self._folder = folder
+        self._shared = shared
+        self._secrets = secrets
         self._deliveries: list[_Delivery] = []
 
     def __enter__(self) -> Self:
@@ -53,21 +57,21 @@ class Notices:
                         "notice_failed", channel=delivery.channel, error=delivery.error
                     )
 
-    def report(self, job: Job, log: "Log", ending: Ending, details: Sequence[str]) -> None:
+    def report(self, job: Job, log: "Log", result: RunResult, details: Sequence[str]) -> None:
         """How a run ended."""
-        if ending.status != "skipped" or any(each.channel == "ping" for each in self._deliveries):
-            self.ping(job, log, "success" if ending.status in ("ok", "skipped") else "failure")
-        notify = job.entry.notify or self._state.home.entry.notify
-        if ending.status == "ok":  # so that the next trouble is news again
-            Repeats(self._state.notices / job.name).forget()
-        if notify and ending.status in notify.when and not ending.is_silent:
-            parts = [ending.error, "\n".join(details), ending.answer[:MOST_ANSWER]]
-            self._notify(notify, job, log, ending.status, "\n\n".join(filter(None, parts)))
+        if result.status != "skipped" or any(each.channel == "ping" for each in self._deliveries):
+            self.ping(job, log, "success" if result.status in ("ok", "skipped") else "failure")
+        notify = job.entry.notify or self._shared
+        if result.status == "ok":  # so that the next trouble is news again
+            Repeats(self._folder / job.name).forget()
+        if notify and result.status in notify.when and not result.is_silent:
+            parts = [result.error, "\n".join(details), result.answer[:MOST_ANSWER]]
+            self._notify(notify, job, log, result.status, "\n\n".join(filter(None, parts)))
 
     def alert(
         self, job: Job, log: "Log", topic: str, text: str, *, is_shared: bool = False
     ) -> None:
-        own, shared = job.entry.notify, self._state.home.entry.notify
+        own, shared = job.entry.notify, self._shared
         if notify := (shared or own) if is_shared else (own or shared):
             self._notify(notify, job, log, topic, text)
 
@@ -89,11 +93,11 @@ class Notices:
         self._start(_Delivery("ping", log), send)
 
     def _notify(self, notify: Notify, job: Job, log: "Log", topic: str, text: str) -> None:
-        repeats = Repeats(self._state.notices / job.name) if topic in _MAY_REPEAT else None
+        repeats = Repeats(self._folder / job.name) if topic in _MAY_REPEAT else None
         if repeats and repeats.is_recent(topic, text):
             return
         title = f"cron-runner: {job.name}: {topic.replace('_', ' ')}"
-        body = self._state.secrets.scrub(text) + (_HELD_BACK if repeats else "")
+        body = self._secrets.scrub(text) + (_HELD_BACK if repeats else "")
 
         def send(url: str) -> str | None:
             import apprise

@@ -21,7 +21,7 @@ def sandbox_for(home: Home, plan: Plan, files: Iterable[Path] = ()) -> Sandbox:
 
     `files` are the folders for what its tools return.
     """
-    servers = [server for server in plan.selection.servers.values() if server.entry.command]
+    servers = [server for server in plan.servers.values() if server.entry.command]
     work = home.work_dir(plan.job.name)
     for server in servers:
         _make_folders(server)
@@ -57,7 +57,7 @@ def _hidden(home: Home, plan: Plan) -> Iterator[Path]:
     if folder := os.environ.get("CREDENTIALS_DIRECTORY"):
         yield Path(folder)
     yield from [Path("/run/credentials"), Path(f"/run/user/{os.getuid()}/credentials")]
-    for server in plan.selection.servers.values():
+    for server in plan.servers.values():
         keys = [*server.entry.client_cert[:2], server.entry.client_key]
         yield from map(server.path, filter(None, keys))
 

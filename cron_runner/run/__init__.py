@@ -1,4 +1,1 @@
-"""One run, from its claim to its ending. It joins the model, the gate and the servers.
-
-A call's way: `loop` → `door` → `spend.gate` → `books` (store, then log) → `servers.connection`.
-"""
+"""One run, from its claim to its `run_finished`. Start reading at `execute`."""

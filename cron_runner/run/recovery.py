@@ -1,41 +1,42 @@
-"""Mends what a crash leaves: a run with no ending, or a damaged store."""
+"""Repairs what a crash leaves: a run with no `run_finished`, or a damaged store."""
 
 from contextlib import suppress
 from pathlib import Path
 
-from cron_runner.audit.receipt import Receipt
 from cron_runner.config.schema.jobs import load_job
+from cron_runner.log.events import Listener, LogError
 from cron_runner.log.search import events_of
-from cron_runner.log.writer import Listener, LogError, open_log
-from cron_runner.notify.notifier import Notices
-from cron_runner.result import Ending
-from cron_runner.run.run import Record
-from cron_runner.state.directory import State
-from cron_runner.state.pid_file import Marker
+from cron_runner.notify.notifier import Notifier
+from cron_runner.result import RunResult
+from cron_runner.run.claim import Claim
+from cron_runner.run.request import RunRequest
+from cron_runner.run.run import Run
+from cron_runner.state.directory import StateDir
+from cron_runner.state.pid_file import abandoned
 from cron_runner.store.engine import StoreDamaged
 
-
-def write_ending(state: State, marker: Marker, listener: Listener, notices: Notices) -> None:
-    facts, variables = marker.facts, state.home.variables
-    job = load_job(Path(facts.job_path), variables, state.home.zone)
-    events = events_of(state.logs, facts.run_id, since_day=facts.day)
-    receipt = Receipt(events)
-    last_seq = max((event["seq"] for event in events), default=0)
-    log = open_log(state.logs, job.name, facts.run_id, variables.secrets, listener, last_seq)
-    if receipt.status:  # it was killed after its ending
-        return marker.release(has_ending=True)
-    if marker.timed_out:
-        ending = Ending("timed_out", "the run was stuck past its timeout, and was killed")
-    else:
-        ending = Ending("interrupted", "the run was killed before it could end")
-    record = Record(facts.run_id, job, state, log, notices, marker, receipt)
-    with suppress(LogError):  # the marker stays for the next run
-        if not events:
-            log.info("run_started", trigger=facts.trigger, model=None, limits={})
-        record.close(ending, receipt.duration_ms)
+_KILLED = RunResult("interrupted", "the run was killed before it could end")
+_STUCK = RunResult("timed_out", "the run was stuck past its timeout, and was killed")
 
 
-def mend_store(state: State, *, thoroughly: bool) -> str | None:
+def finish_killed_runs(state: StateDir, listener: Listener, notifier: Notifier) -> None:
+    """Log `run_finished` for each run whose process has gone, and send its notice."""
+    for pid_file in abandoned(state.live):
+        info = pid_file.info
+        job = load_job(Path(info.job_path), state.home.variables, state.home.zone)
+        events = events_of(state.logs, info.run_id, since_day=info.day)
+        request, claim = RunRequest(listener, info.trigger), Claim(info.run_id, pid_file=pid_file)
+        run = Run(state, job, request, claim, notifier, events)
+        if run.receipt.status:  # it was killed after it had finished
+            pid_file.release(is_finished=True)
+            continue
+        with suppress(LogError):  # the file stays for the next run
+            if not events:
+                run.log_start()
+            run.finish(_STUCK if pid_file.timed_out else _KILLED, run.receipt.duration_ms)
+
+
+def repair_store(state: StateDir, *, thoroughly: bool) -> str | None:
     """Bring the store up to the log. Return where it was set aside, if it was damaged.
 
     `thoroughly` reads all of both, which takes seconds with a long history.

@@ -1,69 +1,167 @@
-"""A run's news and its ending, in the log, the store and the notices."""
+"""A run's record: its `run_started`, its alerts, and its one `run_finished`."""
 
+import time
+import traceback
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Self
 
+from cron_runner.agents.transcript import History
 from cron_runner.audit.receipt import Receipt
+from cron_runner.config.errors import ConfigError
+from cron_runner.config.known_terms import KnownTerms
+from cron_runner.config.plan import Plan
 from cron_runner.config.schema.jobs import Job
-from cron_runner.log.writer import Log, LogError
-from cron_runner.notify.notifier import Notices
-from cron_runner.result import Ending
-from cron_runner.spend.amounts import against
-from cron_runner.state.directory import State
-from cron_runner.state.pid_file import Marker
+from cron_runner.gateway.meter import Meter
+from cron_runner.log.events import Fields, LogError, timestamp
+from cron_runner.log.writer import open_log
+from cron_runner.notify.notifier import Notifier
+from cron_runner.result import RunResult, StopRun, first_cause
+from cron_runner.run.claim import Claim
+from cron_runner.run.request import RunRequest
+from cron_runner.schedule.slots import MOST_MISSED
+from cron_runner.spend.gate import Gate
+from cron_runner.spend.ledger import open_ledger
+from cron_runner.state.directory import StateDir
+from cron_runner.state.renames import find_orphans
 from cron_runner.store import pauses
+from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreError
 
 
-@dataclass
-class Record:
-    run_id: str
-    job: Job
-    state: State
-    log: Log
-    notices: Notices
-    marker: Marker | None
-    receipt: Receipt
-    """What the run's events so far come to."""
+class Run:
+    """Leaving the block finishes the run, with `result` or with what an exception comes to."""
+
+    result: RunResult
+
+    def __init__(
+        self,
+        state: StateDir,
+        job: Job,
+        request: RunRequest,
+        claim: Claim,
+        notifier: Notifier,
+        events: Sequence[Fields] = (),
+    ) -> None:
+        """`events` are those that a killed run had logged."""
+        self.id = claim.run_id
+        self.job = job
+        self.receipt = Receipt(events)
+        last_seq = max((event["seq"] for event in events), default=0)
+        self.log = open_log(state.logs, job.name, self.id, state.secrets, self._hear, last_seq)
+        self._state = state
+        self._request = request
+        self._claim = claim
+        self._notifier = notifier
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        result = _result_of(first_cause(error)) if error else self.result
+        self.finish(self.judge(result), round((time.monotonic() - self._started) * 1000))
+        return True
+
+    def start(self, plan: Plan, history: History) -> Meter:
+        """Log `run_started`, and open the run's ledger with what its earlier runs have spent."""
+        state, continues = self._state, self._request.continues
+        budgets, known = state.in_budget_zone(plan.budgets), KnownTerms(state.home, plan)
+        charges = Charges(state.store, known.usd_rate, continues.chain if continues else self.id)
+        carried = charges.by_server() if continues else {}
+        fields = _plan_fields(plan, carried if continues else None)
+        if budgets:
+            fields["timezone"] = str(budgets[0].zone)
+        self.log_start(**fields)
+        self.log.flush()  # or a power cut could give the slot back
+        self._notifier.ping(self.job, self.log, "start")
+        for name, error in plan.skipped.items():
+            self.log.warning("server_skipped", server=name, error=str(error))
+        for orphan in find_orphans(budgets, known, charges, datetime.now(UTC)):
+            self.log.warning("spend_orphaned", **orphan.figures, message=orphan.message)
+        sent_before = history.unseen if plan.model else history.unknown
+        gate = Gate(plan.terms, open_ledger(plan.terms.values(), carried), sent_before)
+        approver = self._request.approver
+        return Meter(
+            self.job.name, gate, budgets, charges, state.replay, self.log, self.alert, approver
+        )
+
+    def log_start(self, **plan_fields: Any) -> None:
+        """Log `run_started`, and what the claim found wrong with the schedule."""
+        request, due = self._request, self._claim.due
+        optional = {
+            "slot": due.slot and timestamp(due.slot),
+            "continues": request.continues and request.continues.run_id,
+            "spend_limit_overrides": dict(request.overrides.spend_limits),
+            "ask": bool(request.approver),
+        }
+        fields = {"trigger": request.trigger, "model": None, "limits": {}, **plan_fields}
+        self.log.info("run_started", **fields, **{k: v for k, v in optional.items() if v})
+        for slot in due.missed:
+            self.log.warning("slot_missed", slot=timestamp(slot))
+        if due.missed:
+            count = f"{len(due.missed)}{' or more' if len(due.missed) == MOST_MISSED else ''}"
+            first = due.missed[0].astimezone(self.job.zone).isoformat()
+            message = f"Missed slots: {count}, the first at {first}. They will not be run."
+            self._notifier.alert(self.job, self.log, "slot_missed", message)
+        if self._claim.has_stale_timer:
+            self.alert(
+                "timer_stale",
+                "The job's schedule or timeout has changed since its timer was made, so runs may "
+                "be late or missed. Run `cron-runner systemd install` again.",
+            )
 
     def alert(self, event: str, message: str, *, is_shared: bool = False, **fields: Any) -> None:
-        """News that the operator must hear, whatever `notify.when` says."""
-        self.notices.alert(self.job, self.log, event, message, is_shared=is_shared)
+        """Log an event and send it as a notice, whatever `notify.when` says."""
+        self._notifier.alert(self.job, self.log, event, message, is_shared=is_shared)
         write = self.log.error if event == "limit_passed" else self.log.warning
         write(event, **fields, message=message)
 
-    def close(self, ending: Ending, duration_ms: int) -> Ending:
-        """Log the ending, and free the job's lock. The marker stays if the log fails."""
-        is_logged, details = True, self._details()
+    def judge(self, result: RunResult) -> RunResult:
+        """Correct an agent's result by the ledger: a passed limit fails, and a refusal counts."""
+        if (passed := self.receipt.limits_passed) and result.status in ("ok", "refused"):
+            return replace(result, status="failed", error="\n".join(passed))
+        if result.status == "ok" and self.receipt.refusals:
+            return replace(result, status="refused")
+        return result
+
+    def finish(self, result: RunResult, duration_ms: int) -> None:
+        """Log `run_finished`, free the job's lock, and send the notice."""
+        pid_file, is_logged = self._claim.pid_file, True
+        details = [*self.receipt.summary(), f"Details: cron-runner show {self.id}"]
         with self.log.listener_deferred():
             with suppress(StoreError, LogError):
-                self._count_failure(ending)
+                self._count_failure(result)
             try:
-                self._log(ending, duration_ms)
-                self.log.flush()
+                self._log_finish(result, duration_ms)
             except LogError as error:
-                is_logged = False
-                ending = replace(ending, status="failed", error=str(error))
-            if self.marker:
+                result, is_logged = replace(result, status="failed", error=str(error)), False
+            if pid_file:
                 with suppress(StoreError):  # the next run brings the store up to the log
-                    self.state.replay.follow()
-            self.state.store.close()
-        if self.marker:
-            self.marker.release(has_ending=is_logged)
-        self.notices.report(self.job, self.log, ending, details)
-        return ending
+                    self._state.replay.follow()
+            self._state.store.close()
+        if pid_file:
+            pid_file.release(is_finished=is_logged)
+        self.result = result
+        self._notifier.report(self.job, self.log, result, details)
 
-    def _count_failure(self, ending: Ending) -> None:
-        store, job = self.state.store, self.job
-        if ending.status == "ok":
+    def _hear(self, event: Fields, line: bytes) -> None:
+        self.receipt.add(event)
+        self._request.listener(event, line)
+
+    def _count_failure(self, result: RunResult) -> None:
+        """Pause a job whose scheduled runs keep spending and then failing."""
+        store, job = self._state.store, self.job
+        if result.status == "ok":
             pauses.forget_failures(store, job.name)
         has_paid = any(account.spent for account in self.receipt.ledger.values())
-        is_scheduled = self.marker and self.marker.facts.trigger != "manual"
-        if not (has_paid and is_scheduled and ending.exit_code == 1):
+        if not (has_paid and self._request.is_scheduled and result.exit_code == 1):
             return
-        with self.state.replay.transaction():
-            if pauses.why_paused(store, job.name) or not store.mark(f"failed {self.run_id}"):
+        with self._state.replay.transaction():
+            if pauses.why_paused(store, job.name) or not store.mark(f"failed {self.id}"):
                 return
             failures = pauses.count_failure(store, job.name)
             if 0 < job.entry.pause_after <= failures:
@@ -72,29 +170,41 @@ class Record:
                 message = f"The job is paused: {reason}. {remedy}."
                 self.alert("job_paused", message, failures=failures, reason=reason)
 
-    def _log(self, ending: Ending, duration_ms: int) -> None:
+    def _log_finish(self, result: RunResult, duration_ms: int) -> None:
         write = {"ok": self.log.info, "skipped": self.log.info, "refused": self.log.warning}
         receipt = self.receipt
-        write.get(ending.status, self.log.error)(
+        write.get(result.status, self.log.error)(
             "run_finished",
-            status=ending.status,
+            status=result.status,
             spend={server: account.figures for server, account in receipt.ledger.items()},
             usd=receipt.total.usd,
             unconverted=receipt.total.unconverted_servers,
             refusals=len(receipt.refusals),
             duration_ms=duration_ms,
-            error=ending.error,
+            error=result.error,
         )
+        self.log.flush()
 
-    def _details(self) -> list[str]:
-        receipt = self.receipt
-        lines = [*dict.fromkeys(receipt.refusals)][:5]
-        for server, account in receipt.ledger.items():
-            lines.append(
-                f"Spent on {server}: {against(account.spent, account.limit, account.unit)}"
-            )
-        if receipt.total.usd:
-            lines.append(f"Total: {receipt.total.describe()}")
-        for (server, tool), count in receipt.unlisted.items():
-            lines.append(f"Calls to {server}/{tool}, which has no price: {count}")
-        return [*lines, f"Details: cron-runner show {self.run_id}"]
+
+def _plan_fields(plan: Plan, carried: Mapping[str, Decimal] | None) -> dict[str, Any]:
+    fields: dict[str, Any] = {"model": plan.model and plan.model.label, "limits": plan.limits}
+    if carried is not None:
+        known = carried.keys() & plan.terms.keys()
+        worth = {name: plan.terms[name].in_usd(carried[name]) for name in sorted(known)}
+        fields["carried"] = carried
+        fields["carried_usd"] = {name: usd for name, usd in worth.items() if usd is not None}
+    return fields
+
+
+def _result_of(error: BaseException) -> RunResult:
+    match error:
+        case StopRun():
+            return error.result
+        case ConfigError():
+            return RunResult("failed", str(error), is_config_error=True)
+        case StoreError() | LogError() | OSError():
+            return RunResult("failed", str(error))
+    # One line and no traceback, which could carry a secret past the masking.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    return RunResult("failed", f"a bug in cron-runner: {type(error).__name__} at {where}: {error}")

@@ -12,16 +12,18 @@ from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundE
 from pydantic import ValidationError
 
 from cron_runner.config.schema.servers import Server
+from cron_runner.network import NO_CONNECTION
 from cron_runner.processes.group import Process, exit_of
 from cron_runner.processes.output import Output
 from cron_runner.redaction import Secrets
-from cron_runner.servers.delivery import NO_CONNECTION, Delivery, tracking_delivery
+from cron_runner.result import first_cause
+from cron_runner.servers.delivery import Delivery, tracking_delivery
 from cron_runner.servers.hints import hint_for_call, hint_for_exit
 from cron_runner.servers.launch import ServerError
 from cron_runner.servers.remote import remote_streams
-from cron_runner.servers.repairs import mend_replies
+from cron_runner.servers.repairs import repair_replies
 from cron_runner.servers.stdio import stdio_streams
-from cron_runner.tool_result import Answer
+from cron_runner.tool_result import ToolResult
 
 MOST_TOOLS = 5000
 _CLOSE_SECONDS = 2
@@ -75,7 +77,7 @@ class Connection:
                         read,
                         write,
                         client_info=_CLIENT,
-                        middleware=[mend_replies],
+                        middleware=[repair_replies],
                         validate_tool_results=False,  # a result is paid for, whatever its shape
                     ) as self._session,
                 ):
@@ -95,8 +97,8 @@ class Connection:
     def close(self) -> None:
         self._closing.set()
 
-    async def call(self, tool: str, arguments: Mapping[str, Any]) -> Answer:
-        """Only the door calls this. `Client.call_tool` may repeat a call; a session does not."""
+    async def call(self, tool: str, arguments: Mapping[str, Any]) -> ToolResult:
+        """Send a call once, on the session: the SDK's `Client.call_tool` may repeat it."""
         limit = self.server.entry.timeout
         with anyio.move_on_after(limit) as scope, tracking_delivery() as delivery:
             self._waiting.add(scope)
@@ -109,14 +111,18 @@ class Connection:
             finally:
                 self._waiting.discard(scope)
             if isinstance(result, types.InputRequiredResult):
-                return Answer.saying("error", "The tool asked a question, and nobody can answer.")
+                return ToolResult.saying(
+                    "error", "The tool asked a question, and nobody can answer."
+                )
             if result.is_error:
-                return self._with_hint(Answer("error", result.content, result.structured_content))
-            return Answer("ok", result.content, result.structured_content)
+                return self._with_hint(
+                    ToolResult("error", result.content, result.structured_content)
+                )
+            return ToolResult("ok", result.content, result.structured_content)
         late = f"no answer came within {limit:g} s"
-        return delivery.answer(self._secrets) or Answer.unknown(self.failure or late)
+        return delivery.answer(self._secrets) or ToolResult.unknown(self.failure or late)
 
-    async def _answer_to(self, error: Exception, delivery: Delivery) -> Answer:
+    async def _answer_to(self, error: Exception, delivery: Delivery) -> ToolResult:
         """Tell a call that never ran from one that failed, and from one that may have run."""
         is_expired = isinstance(error, SessionNotFoundError)
         is_unreachable = isinstance(error.__cause__, NO_CONNECTION)
@@ -129,15 +135,15 @@ class Connection:
                 await self._note_loss(error)
             # With a reply begun, it is the rest of that reply which could not be fetched.
             if (is_expired or is_unreachable) and not delivery.was_accepted:
-                return Answer.not_run(self.failure or "")
-            return Answer.unknown(self.failure or "")
+                return ToolResult.not_run(self.failure or "")
+            return ToolResult.unknown(self.failure or "")
         if answer := delivery.answer(self._secrets):
             return answer
         if isinstance(error, MCPError) and error.code not in _NO_VERDICT:
-            return self._with_hint(Answer.saying("error", f"The call failed: {error}"))
-        return Answer.unknown(_describe(error))
+            return self._with_hint(ToolResult.saying("error", f"The call failed: {error}"))
+        return ToolResult.unknown(_describe(error))
 
-    def _with_hint(self, failure: Answer) -> Answer:
+    def _with_hint(self, failure: ToolResult) -> ToolResult:
         if not self._process:
             return failure
         complaint = "\n".join(failure.texts)[:_MOST_SEARCHED]
@@ -192,8 +198,7 @@ class Connection:
         return is_listed != (wanted.include is None)
 
     async def _note_loss(self, error: BaseException) -> None:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_cause(error)
         if self._process and isinstance(error, ConnectionClosedError):
             with anyio.move_on_after(0.5):  # its exit code and last words are on their way
                 await exit_of(self._process)

@@ -12,9 +12,7 @@ from dataclasses import dataclass
 import httpx2
 
 from cron_runner.redaction import Secrets
-from cron_runner.tool_result import Answer
-
-NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+from cron_runner.tool_result import ToolResult
 
 _NEVER_RAN = (401, 402, 403, 429)
 # A timeout or a dropped client; a job that was taken on; a redirect that follows the work.
@@ -34,7 +32,7 @@ class Delivery:
     def was_accepted(self) -> bool:
         return self.status is not None and self.status < 300
 
-    def answer(self, secrets: Secrets) -> Answer | None:
+    def answer(self, secrets: Secrets) -> ToolResult | None:
         """The call's outcome, if its status settles it."""
         if self.status is None:
             return None
@@ -42,10 +40,10 @@ class Delivery:
         reason = " ".join(secrets.scrub(self.body).split())[:_MOST_REASON]
         said = f"{self.summary}. {reason}".strip()
         if self.status in _NEVER_RAN:
-            return Answer.not_run(said)
+            return ToolResult.not_run(said)
         if self.status in _IN_DOUBT or self.status >= 500:
-            return Answer.unknown(said)
-        return None if self.was_accepted else Answer.saying("error", f"The call failed: {said}")
+            return ToolResult.unknown(said)
+        return None if self.was_accepted else ToolResult.saying("error", f"The call failed: {said}")
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from cron_runner.config.schema.servers import Server
+from cron_runner.network import tls_for
 from cron_runner.servers.delivery import note_response
 from cron_runner.servers.launch import ServerError
 from cron_runner.tool_result import MOST_BYTES, TOO_LARGE
@@ -118,13 +119,12 @@ async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> Asyn
 
 def _tls(server: Server) -> ssl.SSLContext:
     entry = server.entry
-    if (entry.url or "").startswith("http:") and entry.auth != "oauth":
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the CAs is slow, and needless
+    url = "https:" if entry.auth == "oauth" else entry.url or ""  # its issuer may be elsewhere
     try:
         if isinstance(entry.ssl_verify, str):
             context = ssl.create_default_context(cafile=server.path(entry.ssl_verify))
         else:
-            context = httpx2.create_ssl_context(verify=entry.ssl_verify)
+            context = tls_for(url, verify=entry.ssl_verify)
         if entry.client_cert:
             certificate, key, password = (*entry.client_cert, "", "")[:3]
             key = key or entry.client_key or certificate

@@ -7,7 +7,7 @@ from typing import Any
 _CONTENT_TYPES = ("text", "image", "audio", "resource", "resource_link")
 
 
-async def mend_replies(
+async def repair_replies(
     message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]
 ) -> dict[str, Any]:
     """A middleware for the SDK's `ClientSession`."""

@@ -38,6 +38,14 @@ def path_of(name: str) -> Path:
     return tuple(name.split("."))
 
 
+def as_json(text: str | bytes | bytearray) -> Any:
+    """Parse JSON text. Return None for any other."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return None
+
+
 def is_shallow(value: Any, depth: int = MOST_DEPTH) -> bool:
     """Whether the value is nested at most `depth` levels deep."""
     if not isinstance(value, dict | list):

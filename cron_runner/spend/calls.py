@@ -64,6 +64,7 @@ class Refusal:
     """The run's account as it stood."""
     quote: Quote | None = None
     budget: Standing | None = None
+    note: str = ""
 
     @property
     def cost(self) -> Decimal:
@@ -91,5 +92,6 @@ class Refusal:
             price = f" It costs {plain(self.cost)} {account.unit}{working}."
         return (
             f"{rule.tool} on '{rule.server}' did not run: {self.why}.{price} This run has spent "
-            f"{against(account.spent, account.limit, account.unit)} there. Do not retry."
-        )
+            f"{against(account.spent, account.limit, account.unit)} there. Do not retry. "
+            + self.note
+        ).rstrip()

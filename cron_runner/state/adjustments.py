@@ -2,21 +2,24 @@
 
 import getpass
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from cron_runner.config.errors import ConfigError, Place
+from cron_runner.config.errors import ConfigError
 from cron_runner.config.known_terms import KnownTerms
-from cron_runner.log.writer import Log, timestamp
+from cron_runner.log.events import LogError, timestamp
+from cron_runner.log.writer import Log, open_log
 from cron_runner.spend.adjustments import Spend, by_slice, take
 from cron_runner.spend.amounts import USD, ZERO, plain
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import closest
 from cron_runner.spend.terms import MODEL, Terms
-from cron_runner.state.directory import State
+from cron_runner.state.directory import StateDir
 from cron_runner.store import charges, spenders
+from cron_runner.store.engine import StoreError
 
 ADJUSTMENT = "adjustment"
 """The `tool` of an adjustment's event."""
@@ -38,10 +41,22 @@ def operator_name() -> str:
         return f"uid {os.getuid()}"
 
 
+@contextmanager
+def editing(state: StateDir, job: str | None) -> Iterator[Log]:
+    """Open a log for an operator's command. What it logs takes effect when the block ends."""
+    log = open_log(state.logs, job or "", os.urandom(8).hex(), state.secrets, lambda *_: None)
+    try:
+        with state.replay.transaction():
+            yield log
+            log.flush()
+    except LogError as error:
+        raise StoreError(str(error)) from None
+
+
 class Adjuster:
     """`budgets` are all of the home's."""
 
-    def __init__(self, state: State, budgets: Sequence[Budget]) -> None:
+    def __init__(self, state: StateDir, budgets: Sequence[Budget]) -> None:
         self._state = state
         self._budgets = budgets
         self._known = KnownTerms(state.home)
@@ -49,7 +64,7 @@ class Adjuster:
 
     def adjust(self, entry: Entry) -> None:
         """Add to a server's spend now, or take from the spend that it has."""
-        with self._state.editing(entry.job) as log:
+        with editing(self._state, entry.job) as log:
             terms = self._terms(entry.job, entry.server)
             if entry.amount > 0:
                 parts = [
@@ -62,12 +77,14 @@ class Adjuster:
 
     def move(self, entry: Entry, from_job: str | None, from_server: str | None) -> None:
         """Carry spend over from an old name to a new one. It keeps its dates."""
-        with self._state.editing(entry.job) as log:
+        with editing(self._state, entry.job) as log:
             old_job = from_job or entry.job
             old = self._terms(old_job, from_server or entry.server)
             new = self._terms(entry.job, entry.server)
             if new.unit != old.unit:
-                raise _error("--server", f"counts {new.unit}, and the spend is in {old.unit}")
+                raise ConfigError.in_option(
+                    "--server", f"counts {new.unit}, and the spend is in {old.unit}"
+                )
             parts = []
             for each in self._find(entry.amount, old_job, old, covering=new):
                 moved = replace(each, job=entry.job or each.job)
@@ -83,8 +100,8 @@ class Adjuster:
             remedy = (
                 f"give one of these: {choices}" if periodic else "the home has none that resets"
             )
-            raise _error("grant", f"no budget has this job and server; {remedy}")
-        with self._state.editing(entry.job) as log:
+            raise ConfigError.in_option("grant", f"no budget has this job and server; {remedy}")
+        with editing(self._state, entry.job) as log:
             fields = {"server": entry.server, "amount": entry.amount, "unit": raised[0].unit}
             log.info("budget_granted", **fields, reason=entry.reason, by=entry.by)
 
@@ -94,7 +111,7 @@ class Adjuster:
         spent = spenders.every_spender(self._state.store)
         jobs = {*self._state.home.job_files, *(each.job for each in spent)}
         if job and job not in jobs:
-            raise _error("--job", f"there is no job '{job}'{_hint(job, jobs)}")
+            raise ConfigError.in_option("--job", f"there is no job '{job}'{_hint(job, jobs)}")
         if server == MODEL:
             return Terms(MODEL, USD, usd_per_unit=Decimal(1))
         for owner in [job] if job else ["", *self._state.home.job_files]:
@@ -105,7 +122,9 @@ class Adjuster:
                 return Terms(server, each.unit)
         names = {*self._state.home.catalog.layers, *(each.server for each in spent)} - {server}
         owner = f"job '{job}'" if job else "the home"
-        raise _error("--server", f"{owner} has no server '{server}'{_hint(server, names)}")
+        raise ConfigError.in_option(
+            "--server", f"{owner} has no server '{server}'{_hint(server, names)}"
+        )
 
     def _find(self, amount: Decimal, job: str | None, terms: Terms, covering: Terms) -> list[Spend]:
         """Find `amount` in the longest current period that counts it, or else in this month."""
@@ -118,7 +137,7 @@ class Adjuster:
         slices = by_slice(Spend(row.job, row.at, row.cost, row.usd) for row in rows)
         spent = sum((each.cost for each in slices), ZERO)
         if amount > spent:
-            raise _error(
+            raise ConfigError.in_option(
                 "--amount",
                 f"{plain(amount)} is more than the {plain(spent)} {terms.unit} spent there since "
                 f"{start.astimezone(month.zone):%Y-%m-%d %H:%M}; a period cannot go below 0",
@@ -149,7 +168,3 @@ def _grant_flags(budget: Budget) -> str:
 
 def _hint(name: str, names: set[str]) -> str:
     return f"; did you mean `{closest(name, names)}`?" if names else ""
-
-
-def _error(key: str, message: str) -> ConfigError:
-    return ConfigError.at(Place("the command line", key=key), message)

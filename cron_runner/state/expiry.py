@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.schema.jobs import Job
-from cron_runner.state.directory import State
+from cron_runner.state.directory import StateDir
 from cron_runner.store import runs
 from cron_runner.store.engine import StoreError
 
 
-def expire_folders(state: State, current: Job, now: datetime) -> None:
+def expire_folders(state: StateDir, current: Job, now: datetime) -> None:
     """Housekeeping, so a failure leaves it to a later run."""
     default = state.home.entry.keep_runs
     shortest = min(default, current.entry.keep_runs or default)
@@ -26,7 +26,7 @@ def expire_folders(state: State, current: Job, now: datetime) -> None:
             _remove_expired(state, [*state.home.jobs(), current], old, now)
 
 
-def _remove_expired(state: State, jobs: list[Job], folders: list[Path], now: datetime) -> None:
+def _remove_expired(state: StateDir, jobs: list[Job], folders: list[Path], now: datetime) -> None:
     wanted: Counter[str] = Counter()
     for job in jobs:
         wanted |= dict.fromkeys(job.entry.context_from, job.entry.context_runs)

@@ -1,9 +1,8 @@
-"""A file that stands while a run lacks its ending, locked for as long as the run lives.
+"""A file that exists until a run has its `run_finished`, and is locked while the run lives.
 
-The system frees the lock when the process dies, so a marker that can be locked is a killed run.
+The system frees the lock when the process dies, so a file that can be locked is a killed run's.
 """
 
-import faulthandler
 import fcntl
 import json
 import os
@@ -13,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
-from cron_runner.run.request import Trigger
+from cron_runner.log.events import Trigger
 
 GRACE_SECONDS = 10
 """How long past its timeout a run has to end by itself."""
@@ -22,7 +21,9 @@ _TIMED_OUT = "Timeout"  # the word with which `faulthandler` starts its report
 
 
 @dataclass(frozen=True)
-class Facts:
+class RunInfo:
+    """What another process needs in order to finish a killed run."""
+
     run_id: str
     job_path: str
     trigger: Trigger
@@ -32,55 +33,54 @@ class Facts:
     v: int = 1
 
 
-class Marker:
-    def __init__(self, path: Path, file: IO[str], facts: Facts) -> None:
-        self.facts = facts
-        self._path = path
-        self._file = file
+@dataclass
+class PidFile:
+    """A run's file in `state/live`, open and locked."""
+
+    path: Path
+    file: IO[str]
+    info: RunInfo
 
     @classmethod
-    def create(cls, folder: Path, facts: Facts) -> "Marker":
-        draft = folder / f".{facts.run_id}"  # hidden until it is locked
+    def create(cls, folder: Path, info: RunInfo) -> "PidFile":
+        draft = folder / f".{info.run_id}"  # hidden until it is locked
         file = draft.open("x+")
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(json.dumps(asdict(facts)), file=file, flush=True)
+            print(json.dumps(asdict(info)), file=file, flush=True)
             os.fsync(file.fileno())
-            return cls(draft.rename(folder / facts.run_id), file, facts)
+            return cls(draft.rename(folder / info.run_id), file, info)
         except OSError:
             draft.unlink()
             raise
 
-    def exit_after(self, seconds: float) -> None:
-        """The watchdog is a thread in C, so it works while Python is stuck."""
-        faulthandler.dump_traceback_later(seconds + GRACE_SECONDS, file=self._file, exit=True)
-
     @property
     def timed_out(self) -> bool:
-        return f"\n{_TIMED_OUT}" in self._path.read_text()
+        return f"\n{_TIMED_OUT}" in self.path.read_text()
 
-    def release(self, *, has_ending: bool) -> None:
-        faulthandler.cancel_dump_traceback_later()
-        if has_ending:
-            self._path.unlink()
-        self._file.close()
+    def release(self, *, is_finished: bool) -> None:
+        """Unlock the file. An unfinished run's stays, for a later process to find."""
+        if is_finished:
+            self.path.unlink()
+        self.file.close()
 
 
-def abandoned(folder: Path) -> Iterator[Marker]:
+def abandoned(folder: Path) -> Iterator[PidFile]:
+    """Yield the file of each killed run, locked."""
     for path in folder.glob("[!.]*"):
         with suppress(FileNotFoundError, BlockingIOError), path.open("r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not os.fstat(file.fileno()).st_nlink:  # its run ended while we opened it
                 continue
             try:
-                facts = Facts(**json.loads(file.readline()))
+                info = RunInfo(**json.loads(file.readline()))
             except (ValueError, TypeError):  # damaged, and so must not stop every later run
                 continue
-            yield Marker(path, file, facts)
+            yield PidFile(path, file, info)
 
 
 def note_timeout(folder: Path, pid: int) -> None:
-    """For whoever is about to kill an overdue run, so that its ending says why."""
+    """Mark a run that is about to be killed as overdue, so that its status says why."""
     for path in folder.glob("[!.]*"):
         with suppress(OSError), path.open("r+") as file:
             if f'"pid": {pid},' in file.read():

@@ -121,9 +121,10 @@ class Charges:
         if budget.server not in (None, MODEL) or not standing.period:
             return standing
         holds = self.store.rows(
-            "SELECT job, at, cost FROM charges WHERE kind = 'charge' AND id IN ("
-            " SELECT (SELECT max(id) FROM charges WHERE chain = runs.chain AND server = ?)"
-            " FROM runs WHERE status = 'running' AND chain <> ?)",
+            # A settlement has the time of its charge, so a row that is alone at its time is open.
+            "SELECT min(job), at, min(cost) FROM charges WHERE server = ? AND chain IN"
+            " (SELECT chain FROM runs WHERE status = 'running' AND chain <> ?)"
+            " GROUP BY chain, at HAVING count(*) = 1",
             *(MODEL, self.chain),
         )
         start = standing.period.start.timestamp()

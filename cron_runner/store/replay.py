@@ -13,7 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from cron_runner.log.reader import FORMAT_VERSION, UNDECODABLE, Head, pieces
+from cron_runner.log.events import FORMAT_VERSION
+from cron_runner.log.reader import UNDECODABLE, Head, pieces
 from cron_runner.spend.amounts import TOO_LARGE
 from cron_runner.spend.terms import MODEL
 from cron_runner.store import charges, pauses, runs, slots, spenders, zone

@@ -9,7 +9,7 @@ from pathlib import Path
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home, settings_folder
 from cron_runner.config.schema.jobs import Job
-from cron_runner.state.directory import open_state
+from cron_runner.entry import open_state
 from cron_runner.store import slots
 from cron_runner.systemd.site import Wanted
 from cron_runner.systemd.units import DAEMON_UNIT, Site, header, quoted, unit_name

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cron_runner.config.errors import Problem
 from cron_runner.config.home import Home, credentials_root
-from cron_runner.config.plan import make_plan
+from cron_runner.config.plan import draft_plan
 from cron_runner.processes.group import own_script_folders
 from cron_runner.systemd.units import Site, daemon_unit, job_units, unit_name
 
@@ -63,7 +63,7 @@ def wanted_units(home: Home, site: Site, *, as_daemon: bool) -> Wanted:
             wanted.errors += job.problems
         elif job.schedule:
             variables.used = set(used_by_all)
-            wanted.warnings += make_plan(home, home.load([job.path])).problems
+            wanted.warnings += draft_plan(home, home.load([job.path])).problems
             names = variables.used - variables.dotenv.keys() - _SET_BY_SYSTEMD
             credentials = {
                 name for name in names if re.fullmatch(r"\w+", name) and variables.get(name)

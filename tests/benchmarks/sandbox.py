@@ -13,12 +13,12 @@ _START = """
 import sys, time
 from pathlib import Path
 from cron_runner.config.home import Home
-from cron_runner.config.plan import make_plan
+from cron_runner.config.plan import draft_plan
 from cron_runner.processes.group import Processes
 from cron_runner.processes.access import sandbox_for
 
 home, sandboxed = Home(Path(sys.argv[1])), sys.argv[2] == "True"
-plan = make_plan(home, home.job("job"))
+plan = draft_plan(home, home.job("job")).validated()
 planned = time.perf_counter()
 sandbox = sandbox_for(home, plan)
 started = planned if sandboxed else time.perf_counter()

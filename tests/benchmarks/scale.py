@@ -8,10 +8,10 @@ from functools import partial
 from statistics import median
 
 from cron_runner.config.home import Home
+from cron_runner.entry import open_state
 from cron_runner.log.writer import open_log
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.terms import Terms
-from cron_runner.state.directory import open_state
 from cron_runner.store.charges import Charges
 from tests.benchmarks.measure import in_turns
 from tests.benchmarks.runs import billed, scripted

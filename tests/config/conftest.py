@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
 from cron_runner.config.home import Home
 from cron_runner.config.overrides import Overrides
-from cron_runner.config.plan import make_plan
+from cron_runner.config.plan import draft_plan
 
 
 @pytest.fixture
@@ -15,7 +17,8 @@ def plan(home, clean_environment):
             "jobs/job.yaml", job if "prompt" in job else f"{job}\nprompt: Go.\nmodel: ollama/m"
         )
         loaded = Home(home.path)
-        return make_plan(loaded, loaded.job("job"), Overrides(**overrides))
+        draft = draft_plan(loaded, loaded.job("job"), Overrides(**overrides))
+        return SimpleNamespace(**vars(draft.plan), problems=draft.problems)
 
     return build
 

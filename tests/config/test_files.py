@@ -14,7 +14,7 @@ from cron_runner.config.check import review, worst_cases
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import ConfigEntry, Home
 from cron_runner.config.parse import files
-from cron_runner.config.plan import make_plan
+from cron_runner.config.plan import draft_plan
 from cron_runner.config.schema.jobs import JobEntry
 from cron_runner.config.schema.model import ModelEntry
 from cron_runner.config.schema.servers import ServerEntry
@@ -44,13 +44,12 @@ def test_every_way_of_saving_gives_the_same_plan(home, encoding, name, newline):
     (home.path / ".env").write_text("export KEY='pa$${word}' # note\n", encoding, newline=newline)
     (home.path / "config.yml").write_text("---\nstate_dir: élan\n", encoding, newline=newline)
     loaded = Home(home.path)
-    plan = make_plan(loaded, loaded.job("job"))
-    assert (plan.problems, loaded.state_dir.name, str(plan.job.zone)) == (
-        [],
+    plan = draft_plan(loaded, loaded.job("job")).validated()
+    assert (loaded.state_dir.name, str(plan.job.zone)) == (
         "élan",
         "Europe/Berlin",
     )
-    shop = plan.selection.servers["shop"]
+    shop = plan.servers["shop"]
     assert shop.entry.args == ("--port", "010", "true")
     assert shop.entry.env == {"RATE": "1.10", "DEBUG": "no", "KEY": "pa$${word}"}
     assert (shop.terms.limit, shop.terms.prices["draw"].high, shop.terms.trusted) == (

@@ -13,7 +13,7 @@ USES = "mcp_servers: [forge]"
 
 def test_a_packages_costs_become_native_keys(plan, home):
     root = write_package(home)
-    server = plan(USES, ENABLED).selection.servers["forge"]
+    server = plan(USES, ENABLED).servers["forge"]
     assert (server.terms.limit, server.terms.trusted, server.entry.timeout) == (200, False, 1500)
     assert server.terms.prices["spin"].describe("credits") == "3-30 credits (3 a turn)"
     assert server.entry.args == (f"{root}/main.js", "${HOME}")
@@ -25,9 +25,9 @@ def test_each_key_that_a_layer_sets_is_replaced_whole_and_the_rest_inherited(pla
     config = (
         ENABLED + "mcp_servers: {forge: {url: 'http://127.0.0.1/mcp', extra_costs: {carve: 1}}}"
     )
-    server = plan(
-        "mcp_servers: {forge: {spend_limit: 0, extra_costs: {new: 2}}}", config
-    ).selection.servers["forge"]
+    server = plan("mcp_servers: {forge: {spend_limit: 0, extra_costs: {new: 2}}}", config).servers[
+        "forge"
+    ]
     assert (server.entry.command, server.entry.args, server.entry.env) == (None, (), {})
     assert (server.terms.limit, server.terms.trusted, server.dropped_prices) == (None, False, ())
     assert {tool: price.high for tool, price in server.terms.prices.items()} == {
@@ -35,9 +35,9 @@ def test_each_key_that_a_layer_sets_is_replaced_whole_and_the_rest_inherited(pla
         "spin": 30,
         "new": 2,
     }
-    server = plan(
-        "mcp_servers: {forge: {trust: full, tool_costs: {carve: 9}}}", config
-    ).selection.servers["forge"]
+    server = plan("mcp_servers: {forge: {trust: full, tool_costs: {carve: 9}}}", config).servers[
+        "forge"
+    ]
     assert (server.terms.limit, server.terms.trusted, server.dropped_prices) == (
         200,
         True,
@@ -51,7 +51,7 @@ def test_a_package_gets_its_variables_but_never_the_models_key(plan, home):
     }
     write_package(home, ENTRY | {"env": env})
     home.write(".env", "FORGE_KEY=f\nOPENAI_API_KEY=o\nMY_MODEL_KEY=m")
-    server = plan(USES, ENABLED + "model: {api_key: '${MY_MODEL_KEY}'}").selection.servers["forge"]
+    server = plan(USES, ENABLED + "model: {api_key: '${MY_MODEL_KEY}'}").servers["forge"]
     assert server.entry.env.keys() == {"FORGE_KEY", "PLUGIN_ROOT", "PLUGIN_DATA"}
     assert server.withheld_variables == ("OPENAI_API_KEY", "MY_MODEL_KEY", "UNSET")
 
@@ -128,12 +128,12 @@ def test_prices_can_be_added_to_another_clients_server(plan, faults, home):
     )
     config = "include: [desktop.json, app/.vscode/mcp.json]\nmcp_servers: {a: {tool_costs: {x: 1}, spend_limit: 5}}"
     loaded = plan("", config)
-    assert (list(loaded.selection.servers), loaded.terms["a"].limit) == (["a", "b"], 5)
+    assert (list(loaded.servers), loaded.terms["a"].limit) == (["a", "b"], 5)
     assert "mcp.json:5: servers.c.env.K: the variable C_KEY is not set" in faults(
         "mcp_servers: [c]", config
     )
     home.write(".env", "C_KEY=k")
-    assert plan("", config).selection.servers["c"].entry.args == (f"{home.path}/app/c.js",)
+    assert plan("", config).servers["c"].entry.args == (f"{home.path}/app/c.js",)
 
 
 HERMES = """
@@ -154,13 +154,13 @@ mcp_servers:
 def test_a_whole_hermes_config_loads(plan, home):
     home.write(".env", "LAB_KEY=lab-key-1")
     loaded = plan("prompt: Go.\nmodel: {spend_limit: 0}", HERMES)
-    assert (loaded.problems, list(loaded.selection.skipped)) == ([], ["notes"])
+    assert (loaded.problems, list(loaded.skipped)) == ([], ["notes"])
     assert (loaded.model.name, loaded.model.base_url, loaded.model.api_key) == (
         "big-20b",
         "http://127.0.0.1:9/v1",
         "lab-key-1",
     )
-    shop = loaded.selection.servers["shop"]
+    shop = loaded.servers["shop"]
     assert (shop.entry.args, shop.terms.approved) == (("--fast", "a b"), ("draw",))
 
 
@@ -173,7 +173,7 @@ def test_the_environment_wins_over_credentials_and_those_over_dotenv(plan, home,
     clean_environment.setenv("CREDENTIALS_DIRECTORY", str(home.path / "credentials"))
     clean_environment.setenv("A", "shell")
     job = "mcp_servers: {s: {command: s, args: ['${A}', '${env:B}', '${C:-x}', '${UNSET:-y}']}}"
-    assert plan(job).selection.servers["s"].entry.args == ("shell", "unit", "file", "y")
+    assert plan(job).servers["s"].entry.args == ("shell", "unit", "file", "y")
 
 
 def test_the_home_is_found_in_the_documented_order(home, tmp_path, monkeypatch):

@@ -107,8 +107,8 @@ def test_a_bad_server_matters_only_to_the_jobs_that_use_it(plan):
     uses_all = plan("", config)
     assert (
         uses_all.problems,
-        list(uses_all.selection.servers),
-        list(uses_all.selection.skipped),
+        list(uses_all.servers),
+        list(uses_all.skipped),
     ) == ([], ["shop"], ["other"])
 
 

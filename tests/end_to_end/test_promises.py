@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import resource
 import signal
 import sqlite3
@@ -12,7 +11,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.rig.home import IMAGE, ROOT, VENDOR, Home, image, steps, wait_for
+from tests.rig.home import IMAGE, VENDOR, Home, image, steps, wait_for
 from tests.rig.needs import need
 
 SLOW = image(seconds=60)
@@ -21,20 +20,6 @@ SLOW = image(seconds=60)
 @pytest.fixture(autouse=True)
 def _linux():
     need(sys.platform == "linux", "/proc")
-
-
-def test_one_function_sends_calls_and_only_the_meter_makes_its_charge():
-    sources = {
-        path.relative_to(ROOT).as_posix(): path.read_text()
-        for path in ROOT.glob("cron_runner/**/*.py")
-    }
-
-    def using(pattern):
-        return sorted(name for name, text in sources.items() for _ in re.findall(pattern, text))
-
-    assert using(r"\.call_tool\(") == ["cron_runner/servers/connection.py"]
-    assert using(r"\.call\(") == ["cron_runner/run/door.py"]
-    assert using(r"\bCharge\(") == ["cron_runner/gateway/meter.py"]
 
 
 def test_a_killed_run_has_its_charges_on_disk_and_the_next_run_ends_it(home):

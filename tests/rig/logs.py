@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import msgspec
 
-from cron_runner.log.writer import timestamp
+from cron_runner.log.events import timestamp
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 

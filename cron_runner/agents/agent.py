@@ -1,0 +1,23 @@
+"""The interface of an agent, and the choice of one for a job."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from cron_runner.agents.folder import RunFolder
+from cron_runner.agents.model_loop import ModelLoop
+from cron_runner.agents.steps import Steps
+from cron_runner.config.plan import Plan
+from cron_runner.gateway.gateway import Gateway
+from cron_runner.result import RunResult
+
+
+class Agent(Protocol):
+    async def run(self, gateway: Gateway) -> RunResult:
+        """Do the task. The ledger has the last word on the status."""
+
+
+def agent_for(plan: Plan, folder: RunFolder, context: Sequence[str]) -> Agent:
+    """Choose the plan's agent. `context` has the paragraphs that follow the prompt."""
+    if plan.model:
+        return ModelLoop(plan, plan.model, folder, context)
+    return Steps(plan.steps, folder, has_prompt=bool(plan.job.entry.prompt))
