@@ -34,7 +34,7 @@ class _Delivery:
 
 
 class Notifier:
-    """Leaving the block waits, briefly, for what is still on its way."""
+    """Sends a process's notices. Leaving the block waits, briefly, for those still on their way."""
 
     def __init__(self, folder: Path, shared: Notify | None, secrets: Secrets) -> None:
         """`shared` is config.yaml's `notify`. The folder keeps track of repeats."""
@@ -58,11 +58,11 @@ class Notifier:
                     )
 
     def report(self, job: Job, log: "Log", result: RunResult, details: Sequence[str]) -> None:
-        """How a run ended."""
+        """Send the ping and the notice for a run's result."""
         if result.status != "skipped" or any(each.channel == "ping" for each in self._deliveries):
             self.ping(job, log, "success" if result.status in ("ok", "skipped") else "failure")
         notify = job.entry.notify or self._shared
-        if result.status == "ok":  # so that the next trouble is news again
+        if result.status == "ok":  # so that the next failure is reported again
             Repeats(self._folder / job.name).forget()
         if notify and result.status in notify.when and not result.is_silent:
             parts = [result.error, "\n".join(details), result.answer[:MOST_ANSWER]]
@@ -71,6 +71,7 @@ class Notifier:
     def alert(
         self, job: Job, log: "Log", topic: str, text: str, *, is_shared: bool = False
     ) -> None:
+        """Send a warning. One that `is_shared` by all jobs goes to config.yaml's URLs."""
         own, shared = job.entry.notify, self._shared
         if notify := (shared or own) if is_shared else (own or shared):
             self._notify(notify, job, log, topic, text)

@@ -1,6 +1,6 @@
-"""Remembers which troubles a job has lately reported, so that a repeat does not flood anyone.
+"""Remembers which failures a job has lately reported, so that a repeat does not flood anyone.
 
-It keeps files, not rows: the store may be what the trouble is.
+It keeps files, not rows: the store may be what has failed.
 """
 
 import hashlib
@@ -31,6 +31,6 @@ class Repeats:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _stamp(self, topic: str, text: str) -> Path:
-        """Two troubles are the same if their first lines differ only in numbers and ids."""
+        """Return a failure's file. Two are the same if they differ only in numbers and ids."""
         gist = re.sub(r"[\w.:+-]*\d[\w.:+-]*", "", text.partition("\n")[0][:200])
         return self._folder / f"{topic}-{hashlib.sha256(gist.encode()).hexdigest()[:12]}"

@@ -51,11 +51,11 @@ class Connection:
     def failure(self) -> str | None:
         """Why the server is known to be dead, with the end of its stderr."""
         reason = self._failure or self._exit
-        last_words = self._stderr.last_lines(self._secrets) if reason and self._stderr else ""
-        if not (last_words and self._process):
+        stderr_tail = self._stderr.last_lines(self._secrets) if reason and self._stderr else ""
+        if not (stderr_tail and self._process):
             return reason
-        hint = hint_for_exit(self.server, last_words, is_sandboxed=self._process.is_sandboxed)
-        return "\n".join(filter(None, [f"{reason}. Its stderr ended:", last_words, hint]))
+        hint = hint_for_exit(self.server, stderr_tail, is_sandboxed=self._process.is_sandboxed)
+        return "\n".join(filter(None, [f"{reason}. Its stderr ended:", stderr_tail, hint]))
 
     @property
     def _exit(self) -> str | None:
@@ -67,7 +67,7 @@ class Connection:
         return [tool for tool in self.tools.values() if self._is_offered(tool)]
 
     async def hold_open(self) -> None:
-        """The SDK wants the task that opens a session to close it, so this one stays."""
+        """Open the session and wait for `close`. The SDK wants one task to do both."""
         limit = self.server.entry.connect_timeout
         try:
             with anyio.fail_after(limit) as scope:
@@ -81,7 +81,7 @@ class Connection:
                         validate_tool_results=False,  # a result is paid for, whatever its shape
                     ) as self._session,
                 ):
-                    await self._shake_hands()
+                    await self._handshake()
                     await self._list_tools()
                     scope.deadline = math.inf
                     self.settled.set()
@@ -146,8 +146,8 @@ class Connection:
     def _with_hint(self, failure: ToolResult) -> ToolResult:
         if not self._process:
             return failure
-        complaint = "\n".join(failure.texts)[:_MOST_SEARCHED]
-        hint = hint_for_call(self.server, complaint, is_sandboxed=self._process.is_sandboxed)
+        message = "\n".join(failure.texts)[:_MOST_SEARCHED]
+        hint = hint_for_call(self.server, message, is_sandboxed=self._process.is_sandboxed)
         if not hint:
             return failure
         return replace(failure, blocks=[*failure.blocks, types.TextContent(type="text", text=hint)])
@@ -157,8 +157,8 @@ class Connection:
             return stdio_streams(self._process, self._lose)
         return remote_streams(self.server, self._lose)
 
-    async def _shake_hands(self) -> None:
-        """`auto` tries the old handshake first: some old servers hang or exit on the new probe."""
+    async def _handshake(self) -> None:
+        """Agree on a protocol. `auto` tries the old one first: the new probe hangs some servers."""
         protocol = self.server.entry.protocol
         first, second = self._session.initialize, self._session.discover
         if protocol == "stateless":
@@ -200,7 +200,7 @@ class Connection:
     async def _note_loss(self, error: BaseException) -> None:
         error = first_cause(error)
         if self._process and isinstance(error, ConnectionClosedError):
-            with anyio.move_on_after(0.5):  # its exit code and last words are on their way
+            with anyio.move_on_after(0.5):  # its exit code and stderr are on their way
                 await exit_of(self._process)
             self._failure = self._failure or self._exit
         self._lose(_describe(error))

@@ -16,9 +16,9 @@ _WORD = re.compile(r"[\w.@+/-]*\w")
 _NO_DOTENV = "A server cannot load the home's .env by itself."
 
 
-def hint_for_call(server: Server, complaint: str, *, is_sandboxed: bool) -> str | None:
+def hint_for_call(server: Server, message: str, *, is_sandboxed: bool) -> str | None:
     """Return the remedy for a tool's error, if it has one."""
-    if is_sandboxed and _DENIED.search(complaint):
+    if is_sandboxed and _DENIED.search(message):
         return (
             f"The sandbox may be why: '{server.name}' cannot read the home's keys, jobs or state, "
             "nor make anything new directly in the home or a folder above it. Make the folder "
@@ -26,11 +26,11 @@ def hint_for_call(server: Server, complaint: str, *, is_sandboxed: bool) -> str 
             f"`mcp_servers.{server.name}` in the job or config.yaml."
         )
     has_own_folder = server.entry.cwd is None
-    if (is_sandboxed or has_own_folder) and (names := _variables_not_passed(server, complaint)):
+    if (is_sandboxed or has_own_folder) and (names := _variables_not_passed(server, message)):
         return _variables_hint(server, names)
     if not has_own_folder:
         return None
-    paths = _paths_left_in_home(server, complaint)
+    paths = _paths_left_in_home(server, message)
     if ".env" in paths:
         return (
             f"{_NO_DOTENV} List the variables that it needs under its `env`, "
@@ -39,23 +39,23 @@ def hint_for_call(server: Server, complaint: str, *, is_sandboxed: bool) -> str 
     return _folder_hint(server) if paths else None
 
 
-def hint_for_exit(server: Server, complaint: str, *, is_sandboxed: bool) -> str | None:
-    """Return the remedy for a server's last words. Here, "not found" is enough to go by."""
-    if hint := hint_for_call(server, complaint, is_sandboxed=is_sandboxed):
+def hint_for_exit(server: Server, message: str, *, is_sandboxed: bool) -> str | None:
+    """Return the remedy for a server that has exited. Here, "not found" is enough to go by."""
+    if hint := hint_for_call(server, message, is_sandboxed=is_sandboxed):
         return hint
-    if server.entry.cwd is None and _NOT_FOUND.search(complaint):
+    if server.entry.cwd is None and _NOT_FOUND.search(message):
         return _folder_hint(server)
     return None
 
 
-def _variables_not_passed(server: Server, complaint: str) -> list[str]:
-    words = set(re.findall(r"\w+", complaint))
+def _variables_not_passed(server: Server, message: str) -> list[str]:
+    words = set(re.findall(r"\w+", message))
     return [name for name in server.dotenv_names if name in words and name not in server.entry.env]
 
 
-def _paths_left_in_home(server: Server, complaint: str) -> set[str]:
+def _paths_left_in_home(server: Server, message: str) -> set[str]:
     """Return the paths that the server missed in its folder, and would have found in the home."""
-    lines = "\n".join(filter(_NOT_FOUND.search, complaint.splitlines()))
+    lines = "\n".join(filter(_NOT_FOUND.search, message.splitlines()))
     paths = {word.removeprefix(f"{server.cwd}/") for word in _WORD.findall(lines)}
     paths = {path for path in paths if "/" in path or "." in path}  # "jobs" may be just a word
     return {

@@ -81,7 +81,7 @@ async def stdio_streams(
 
     async def end_with_the_process() -> None:
         await exit_of(process)
-        await anyio.sleep(0.05)  # its last words may still be in the pipe
+        await anyio.sleep(0.05)  # its stderr may still be in the pipe
         incoming.close()
 
     with closing(incoming), closing(outgoing):
