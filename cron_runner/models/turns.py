@@ -88,7 +88,7 @@ def parse_arguments(written: Any) -> dict[str, Any] | None:
 
 
 def function_call(call_id: Any, function: Item) -> ToolCall:
-    """Read a call. Broken arguments are emptied in place, or llama.cpp would answer them with 500."""
+    """Read a call. Broken arguments are emptied in place: llama.cpp answers them with 500."""
     arguments = parse_arguments(function.get("arguments"))
     if not arguments:
         function["arguments"] = "{}"

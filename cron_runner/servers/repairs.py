@@ -1,4 +1,4 @@
-"""Repairs small faults in a server's replies, for which the SDK would throw the whole reply away."""
+"""Repairs small faults in a server's replies, for which the SDK would drop the whole reply."""
 
 import json
 from collections.abc import Awaitable, Callable
