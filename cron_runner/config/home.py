@@ -4,23 +4,22 @@ import os
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
 import tzlocal
-from pydantic import AfterValidator
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.parse.settings import Settings, salvage, without_foreign_keys
-from cron_runner.config.parse.values import COST_KEYS, Names, Retention, Size, Text, Zone
-from cron_runner.config.schema.budgets import BudgetEntry
-from cron_runner.config.schema.jobs import Job, Notify, load_job, note_secret_urls
+from cron_runner.config.parse.settings import salvage, without_foreign_keys
+from cron_runner.config.parse.values import COST_KEYS
+from cron_runner.config.schema.config import ConfigEntry, Plugins
+from cron_runner.config.schema.jobs import Job, load_job, note_secret_urls
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.spelling import closest
 
 if TYPE_CHECKING:
-    from cron_runner.config.resolve.catalog import Catalog
+    from cron_runner.config.catalog import Catalog
 
 _SUFFIXES = (".yaml", ".yml")
 _CHECKED_WHEN_NEEDED = (
@@ -30,34 +29,6 @@ _CHECKED_WHEN_NEEDED = (
     "custom_providers",
     "command_allowlist",
 )
-
-
-def _store(url: str) -> str:
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise ValueError("write a postgresql:// URL, or remove the key to use SQLite")
-    return url
-
-
-class Plugins(Settings):
-    enabled: Names = ()
-    disabled: Names = ()
-
-
-class ConfigEntry(Settings):
-    never_empty = ("budgets", "store")
-
-    budgets: tuple[BudgetEntry, ...] = ()
-    include: Names = ()
-    plugins: Plugins | None = None
-    state_dir: Text = "state"
-    store: Annotated[str, AfterValidator(_store)] = ""
-    timezone: Zone | None = None
-    notify: Notify | None = None
-    keep_runs: Retention = 30 * 86400
-    max_saved: Size = 2**30
-
-    model: Any = None
-    mcp_servers: Any = None
 
 
 def find_home(given: Path | None, job: str | None = None) -> Path:
@@ -108,7 +79,7 @@ class Home:
 
     @cached_property
     def catalog(self) -> "Catalog":
-        from cron_runner.config.resolve.catalog import Catalog
+        from cron_runner.config.catalog import Catalog
 
         return Catalog(self.path, self.node, self.state_dir / "plugins")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
+from cron_runner.config.catalog import Selection
 from cron_runner.config.errors import COMMAND_LINE, ConfigError, Place, Problem, collected_in
 from cron_runner.config.home import Home
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import without_foreign_keys
 from cron_runner.config.parse.values import COST_KEYS
-from cron_runner.config.resolve.catalog import Selection
 from cron_runner.config.resolve.layers import Stacker
 from cron_runner.config.resolve.model import MODEL_KEYS, Model, resolve_model
 from cron_runner.config.resolve.providers import KEY_VARIABLES

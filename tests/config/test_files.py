@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from cron_runner.config.check import review, worst_cases
 from cron_runner.config.errors import ConfigError
-from cron_runner.config.home import ConfigEntry, Home
+from cron_runner.config.home import Home
 from cron_runner.config.parse import files
 from cron_runner.config.plan import draft_plan
+from cron_runner.config.schema.config import ConfigEntry
 from cron_runner.config.schema.jobs import JobEntry
 from cron_runner.config.schema.model import ModelEntry
 from cron_runner.config.schema.servers import ServerEntry

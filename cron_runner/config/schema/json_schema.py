@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cron_runner.config.home import ConfigEntry
+from cron_runner.config.schema.config import ConfigEntry
 from cron_runner.config.schema.jobs import JobEntry
 from cron_runner.config.schema.model import ModelEntry
 from cron_runner.config.schema.servers import ServerEntry
