@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in
+from cron_runner.config.importers.clients import included_servers
+from cron_runner.config.importers.packages import load_package, server_names
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.resolve.layers import Layer, Stacker, is_misspelt_override
@@ -113,8 +115,6 @@ class Catalog:
             self.layers[name].append(layer)
 
     def _add_included(self, node: Node) -> None:
-        from cron_runner.config.importers.clients import included_servers
-
         path = self._home / os.path.expanduser(str(node.value))
         if not os.path.isfile(path):
             raise node.error(f"there is no file {path}; correct the path")
@@ -128,8 +128,6 @@ class Catalog:
         if not folder:
             return False
         self.packages.append(folder)
-        from cron_runner.config.importers.packages import load_package, server_names
-
         try:
             package = load_package(folder, data_root)
         except ConfigError as error:
@@ -141,7 +139,7 @@ class Catalog:
         return True
 
     def _note_missing(self, node: Node) -> None:
-        """Hermes enables many plugins that are not packages. A server's own may hold its limit."""
+        """Warn of a plugin that is no package, and stop any server whose limit it may have held."""
         name = Path(str(node.value)).name
         problem = node.problem(
             f"there is no package at plugins/{name}/plugin.json; put it there, or remove the entry",

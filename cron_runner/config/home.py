@@ -22,13 +22,6 @@ if TYPE_CHECKING:
     from cron_runner.config.catalog import Catalog
 
 _SUFFIXES = (".yaml", ".yml")
-_CHECKED_WHEN_NEEDED = (
-    "model",
-    "mcp_servers",
-    "providers",
-    "custom_providers",
-    "command_allowlist",
-)
 
 
 def find_home(given: Path | None, job: str | None = None) -> Path:
@@ -79,6 +72,7 @@ class Home:
 
     @cached_property
     def catalog(self) -> "Catalog":
+        # Importing it takes 9 ms, and a wake-up with nothing due needs no servers.
         from cron_runner.config.catalog import Catalog
 
         return Catalog(self.path, self.node, self.state_dir / "plugins")
@@ -132,7 +126,7 @@ class Home:
     def _own_keys(self) -> Node:
         ours = ConfigEntry.model_fields
         node = without_foreign_keys(self.node, ours, {*ours, *COST_KEYS})
-        keys = node.without(_CHECKED_WHEN_NEEDED).entries
+        keys = node.without(["model", "mcp_servers"]).entries  # checked when a job needs them
         keys |= self.variables.expand(node.only(["notify", "store", "state_dir"])).entries
         if isinstance(node["plugins"].value, dict) and not node["plugins"].fault:
             lists = Plugins.model_fields

@@ -3,27 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 
 from cron_runner.config.catalog import Selection
 from cron_runner.config.errors import COMMAND_LINE, ConfigError, Place, Problem, collected_in
 from cron_runner.config.home import Home
+from cron_runner.config.importers import hermes
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.parse.settings import without_foreign_keys
-from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.resolve.layers import Stacker
-from cron_runner.config.resolve.model import MODEL_KEYS, Model, resolve_model
+from cron_runner.config.resolve.model import Model, resolve_model
 from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.schema.budgets import escapes, idle
 from cron_runner.config.schema.jobs import Job, Step
 from cron_runner.config.schema.servers import Server
-from cron_runner.config.variables import names_in
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import closest
 from cron_runner.spend.terms import MODEL, Terms
-
-_WATCHED_UNDER_MODEL = {*COST_KEYS, "budgets", "price", "params", "max_output_tokens"}
-_WATCHED_UNDER_MODEL |= {"provider", "base_url", "api_key"}
 
 
 @dataclass(frozen=True)
@@ -98,13 +94,10 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
 
 
 def stacker(home: Home, job: Job | None = None) -> Stacker:
-    models = [home.node["model"], *([job.node["model"]] if job else [])]
-    holders = [*models, home.node["providers"], home.node["custom_providers"]]
-    keys = set(KEY_VARIABLES).union(*map(_key_variables, holders))
-    allowlist = home.node["command_allowlist"].data()
-    allowed = [str(each) for each in allowlist] if isinstance(allowlist, list) else []
+    job_model = job.node["model"] if job else Node(None, home.node.place)
+    keys = KEY_VARIABLES | hermes.key_variables(home.node, job_model)
     work_dir = home.work_dir(job.name) if job else None
-    return Stacker(home.path, home.variables, keys, allowed, work_dir)
+    return Stacker(home.path, home.variables, keys, hermes.approved_tools(home.node), work_dir)
 
 
 def shared_terms(home: Home) -> dict[str, Terms]:
@@ -116,15 +109,6 @@ def shared_terms(home: Home) -> dict[str, Terms]:
     return terms
 
 
-def _key_variables(node: Node) -> set[str]:
-    if isinstance(node.value, list):
-        return set().union(*map(_key_variables, node.value))
-    if not isinstance(node.value, dict):
-        return set()
-    own = names_in(node["api_key"]) | {str(node["key_env"].value)}
-    return own.union(*map(_key_variables, node.value.values()))
-
-
 def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
     flags = Place(COMMAND_LINE, key="--model")
     chosen = {"name": overrides.model, "base_url": overrides.base_url}
@@ -133,14 +117,13 @@ def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
         return None
     if job.node["prompt"].is_unset and not job.node["steps"].is_unset:
         raise job.node.error("a model needs a `prompt`; add one, or leave the model out")
-    default = home.node["model"]
-    if isinstance(default.value, dict):
-        default = without_foreign_keys(default, MODEL_KEYS, _WATCHED_UNDER_MODEL)
-    layers = [layer for layer in (default, job.node["model"], given) if not layer.is_unset]
+    written = hermes.default_model(home.node), job.node["model"], given
+    layers = [hermes.model_layer(each, home.variables) for each in written if not each.is_unset]
     if not layers:
         remedy = "add `model: PROVIDER/NAME` here or to config.yaml"
         raise job.node.error(f"needs a model; {remedy}", is_absence=True)
-    return resolve_model(layers, home.node, home.variables)
+    provider_keys = partial(hermes.provider_keys, home.node, home.variables)
+    return resolve_model(layers, provider_keys, home.variables)
 
 
 def _unknown_references(

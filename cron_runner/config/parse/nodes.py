@@ -78,12 +78,16 @@ class Node:
                 return [node.data() for node in items]
         return self.value
 
-    def faults(self) -> Iterator[Problem]:
-        if self.fault:
-            yield Problem(self.place, self.fault, is_absence=self.is_expanded)
-        if isinstance(self.value, dict | list):
-            for node in self.value.values() if isinstance(self.value, dict) else self.value:
-                yield from node.faults()
+    def walk(self) -> Iterator["Node"]:
+        """Yield this node and every node under it."""
+        yield self
+        children = self.value.values() if isinstance(self.value, dict) else self.value
+        if not isinstance(children, str | None):
+            for child in children:
+                yield from child.walk()
+
+    def faults(self) -> list[Problem]:
+        return [Problem(n.place, n.fault, is_absence=n.is_expanded) for n in self.walk() if n.fault]
 
     def problem(self, message: str, *, is_absence: bool = False) -> Problem:
         return Problem(self.place, message, is_absence)

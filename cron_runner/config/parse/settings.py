@@ -51,7 +51,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def validate(kind: type[S], node: Node) -> S:
-    faults = list(node.faults())
+    faults = node.faults()
     try:
         settings = kind.model_validate(node.data() if not node.is_unset else {})
     except ValidationError as invalid:

@@ -51,7 +51,8 @@ class Stacker:
     variables: Variables
     model_keys: Collection[str]
     """The variables that a package must not read."""
-    allowlist: Collection[str] = ()
+    approved: Collection[str] = ()
+    """Tools that are approved for the whole home, each as SERVER/TOOL."""
     work_dir: Path | None = None
     """The job's own folder. None where servers are checked with no job."""
 
@@ -115,8 +116,8 @@ class Stacker:
     def _terms(self, name: str, entries: Sequence[ServerEntry]) -> Terms:
         entry, (prices, _) = _merge(entries), _fold_prices(entries)
         implied_rate = Decimal(1) if entry.cost_unit == USD else None
-        prefix = f"mcp:{name}/"
-        allowed = (each.removeprefix(prefix) for each in self.allowlist if each.startswith(prefix))
+        prefix = f"{name}/"
+        allowed = (each.removeprefix(prefix) for each in self.approved if each.startswith(prefix))
         return Terms(
             name,
             entry.cost_unit,

@@ -1,7 +1,7 @@
 """Stacks the model's layers, and works out the endpoint and the prices that they come to."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -20,11 +20,8 @@ from cron_runner.spend.terms import MODEL, Terms
 from cron_runner.spend.tokens import FREE_OF_CHARGE
 from cron_runner.spend.usage import ApiName
 
-_HERMES_NAMES = {"default": "name", "model": "name", "api_mode": "api"}
 # Words that people give to a local server, which wants a key but checks none.
 _STAND_IN_KEYS = {*PROVIDERS, "lmstudio", "anything", "placeholder", "unused", "ignored"}
-
-MODEL_KEYS = {*ModelEntry.model_fields, *_HERMES_NAMES, "key_env"}
 
 
 @dataclass(frozen=True)
@@ -55,17 +52,23 @@ class Model:
         return f"{base.rstrip('/')}/{path}{mark}{query}"
 
 
-def resolve_model(layers: Sequence[Node], config: Node, variables: Variables) -> Model:
-    """`layers` are config.yaml's `model`, the job's and the command line's, where set."""
+def resolve_model(
+    layers: Sequence[Node], provider_keys: Callable[[str], dict[str, Node]], variables: Variables
+) -> Model:
+    """Merge the model maps of config.yaml, the job and the command line, and price the result.
+
+    `provider_keys` gives the defaults of a provider that the user has defined, by its name.
+    """
     problems: list[Problem] = []
     keys: dict[str, Node] = {}
     for layer in layers:
-        own = _own_keys(layer)
         with collected_in(problems):  # the limit outlives its layer, and so must a typo of it
-            limit = without_foreign_keys(layer.holding(own), (), ["spend_limit"])
-            validate(ModelEntry, variables.expand(limit))
-        keys = _stacked(keys, own)
-    named = _named_provider(keys, config)
+            validate(ModelEntry, variables.expand(without_foreign_keys(layer, (), ["spend_limit"])))
+        keys = _stacked(keys, layer.entries)
+    provider = _text(keys, "provider").lower()
+    named = {}
+    if provider not in ("", "auto", *PROVIDERS):
+        named = provider_keys(provider.removeprefix("custom:"))
     if "base_url" in keys and _origin(keys, variables) != _origin(named, variables):
         named.pop("api_key", None)  # it is for that provider's own address
     node = layers[-1].holding(named | keys)
@@ -76,30 +79,17 @@ def resolve_model(layers: Sequence[Node], config: Node, variables: Variables) ->
     return _model(entry, node, variables)
 
 
-def _own_keys(layer: Node) -> dict[str, Node]:
-    if isinstance(layer.value, str) and not layer.fault:
-        return {"name": layer}
-    keys = {
-        _HERMES_NAMES.get(key, key): node
-        for key, node in layer.entries.items()
-        if not node.is_unset or key not in MODEL_KEYS or key in ModelEntry.never_empty
-    }
-    if variable := keys.pop("key_env", None):
-        keys.setdefault("api_key", variable.holding(f"${{{variable.value}}}"))
-    return keys
+def _text(keys: dict[str, Node], key: str) -> str:
+    return str(keys[key].value) if key in keys else ""
 
 
 def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
     """A price must never follow the job to another model, nor a key to another endpoint."""
-
-    def text(keys: dict[str, Node], key: str) -> str:
-        return str(keys[key].value) if key in keys else ""
-
-    name, old_name = text(above, "name"), text(below, "name")
-    is_same_model = name in ("", old_name, f"{text(below, 'provider')}/{old_name}")
+    name, old_name = _text(above, "name"), _text(below, "name")
+    is_same_model = name in ("", old_name, f"{_text(below, 'provider')}/{old_name}")
     fills_a_blank = not old_name and name.partition("/")[0].lower() not in PROVIDERS
     is_new = {
-        key: text(above, key) not in ("", text(below, key)) for key in ("provider", "base_url")
+        key: _text(above, key) not in ("", _text(below, key)) for key in ("provider", "base_url")
     }
     if not (is_same_model or fills_a_blank):
         below = {key: below[key] for key in below.keys() & {"spend_limit"}}
@@ -113,25 +103,6 @@ def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
 def _origin(keys: dict[str, Node], variables: Variables) -> str:
     url = str(variables.expand(keys["base_url"]).value) if "base_url" in keys else ""
     return "/".join(re.split("[/?#]", url.lower())[:3])
-
-
-def _named_provider(keys: dict[str, Node], config: Node) -> dict[str, Node]:
-    """What Hermes' `providers` or `custom_providers` say of the provider that `keys` names."""
-    wanted = str(keys["provider"].value).lower() if "provider" in keys else "auto"
-    if wanted == "auto" or wanted in PROVIDERS:
-        return {}
-    wanted = wanted.removeprefix("custom:")
-    listed = config["custom_providers"].value
-    entries = [*config["providers"].entries.items()]
-    entries += [("", node) for node in listed] if isinstance(listed, list) else []
-    for key, entry in entries:
-        if wanted in (key.lower(), str(entry["name"].value).lower().replace(" ", "-")):
-            aliases = {"api": "base_url", "url": "base_url", "default_model": "name"}
-            aliases |= {"transport": "api_mode", "model": "name"}
-            aliases |= {key: key for key in ("base_url", "api_key", "key_env", "api_mode")}
-            own = {aliases[key]: node for key, node in entry.entries.items() if key in aliases}
-            return _own_keys(entry.holding(own))
-    return {}
 
 
 def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:

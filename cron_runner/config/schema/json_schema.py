@@ -20,7 +20,7 @@ class ConfigFile(ConfigEntry):
 
 def file_schemas() -> dict[str, dict[str, Any]]:
     job, config = (kind.model_json_schema() for kind in (JobFile, ConfigFile))
-    # A whole Hermes config is valid, with all of its other keys.
+    # config.yaml may be shared with another program, and hold that one's keys too.
     for part in config, config["$defs"]["ModelEntry"], config["$defs"]["Plugins"]:
         del part["additionalProperties"]
     return {"job": job, "config": config}

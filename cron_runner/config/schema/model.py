@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -11,11 +11,6 @@ from cron_runner.config.parse.values import Amount, JsonMap, NoCostKeys, Text, T
 from cron_runner.spend.surcharges import STANDARD_MODES
 from cron_runner.spend.usage import ApiName
 
-_HERMES_APIS = {
-    "chat_completions": "chat",
-    "codex_responses": "responses",
-    "anthropic_messages": "messages",
-}
 _RUNNERS_FIELDS = {"n", "best_of", "n_predict", "model", "models", "stream", "messages", "input"}
 _RUNNERS_FIELDS |= {
     "tools",
@@ -28,8 +23,8 @@ _RUNNERS_FIELDS |= {
 
 
 def _api(value: Any) -> str:
-    name = _HERMES_APIS.get(str(value).lower(), str(value).lower())
-    if name not in _HERMES_APIS.values():
+    name = str(value).lower()
+    if name not in get_args(ApiName):
         raise ValueError("write chat, responses or messages")
     return name
 

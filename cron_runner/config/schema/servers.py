@@ -43,7 +43,7 @@ def _unit(label: str) -> str:
 
 
 def _arguments(value: Any) -> Any:
-    """Hermes also takes the list as one string."""
+    """Split arguments that are written as one string, as JSON or as for a shell."""
     if not isinstance(value, str):
         return value
     return json.loads(value, parse_int=str) if value.startswith("[") else shlex.split(value)
@@ -123,6 +123,7 @@ class ServerEntry(Settings):
     balance: Balance | None = None
     max_repeats: Annotated[int, Field(ge=0)] = MAX_REPEATS
 
+    # Accepted and ignored, so that an entry can be copied from another client.
     sampling: Unused = None
     elicitation: Unused = None
     keepalive_interval: Unused = None
