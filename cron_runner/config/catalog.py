@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.resolve.layers import Layer, Stacker, is_misspelt_override
 from cron_runner.config.schema.servers import Server
-from cron_runner.spend.spelling import closest, is_near_miss
+from cron_runner.spend.spelling import closest, is_near_miss, suggestion
 from cron_runner.spend.terms import Terms
 
 MOST_SERVERS = 100
@@ -27,8 +28,6 @@ class Selection:
     skipped: dict[str, ConfigError] = field(default_factory=dict)
     terms: dict[str, Terms] = field(default_factory=dict)
     """Of the skipped servers too, where their cost keys can be read."""
-    is_named: bool = False
-    """The job lists its servers, and so needs every one of them."""
     problems: list[Problem] = field(default_factory=list)
     """What stops the job."""
 
@@ -43,12 +42,14 @@ class Catalog:
         self.packages: list[Path] = []
         self._home = home
         disabled = [node.value for node in _listed(config["plugins"]["disabled"])]
-        plugins = [node for node in _listed(config["plugins"]["enabled"]) if node.value]
-        missing = [
-            node
-            for node in plugins
-            if node.value not in disabled and not self._add_package(node, data_root)
-        ]
+        missing = []
+        for node in _listed(config["plugins"]["enabled"]):
+            if not node.value or node.value in disabled:
+                continue
+            if folder := self._find_package(node):
+                self._add_package(folder, node, data_root)
+            else:
+                missing.append(node)
         for node in _listed(config["include"]):
             with collected_in(self.problems):
                 self._add_included(node)
@@ -59,39 +60,36 @@ class Catalog:
 
     def select(self, wanted: Node, stacker: Stacker) -> Selection:
         """`wanted` is a job's `mcp_servers`."""
-        selection = Selection(is_named=not wanted.is_unset)
+        selection = Selection()
+        is_named = not wanted.is_unset  # then the job needs every server that it lists
         layers, own = dict(self.layers), {}
         with collected_in(selection.problems):
             own = _entries(wanted)
         for name, layer in own.items():
             layers[name] = [*layers.get(name, []), layer]
-        names = list(own if selection.is_named else layers)
+        names = list(own if is_named else layers)
         if len(names) > MOST_SERVERS:
             raise wanted.error(f"a job can use {MOST_SERVERS} servers at most; name those it needs")
-        if names or not selection.is_named:
+        if names or not is_named:
             selection.problems += self.problems
         for name in names:
-            self._choose(name, layers, stacker, selection)
-        for stray, meant in _misspelt_overrides(layers).items():
-            if meant in selection.servers or stray in own:
-                error = _misspelt(layers[stray][-1].node, meant)
-                selection.problems += error.problems
+            try:
+                if server := self._resolve(name, layers, stacker, is_named):
+                    selection.servers[name], selection.terms[name] = server, server.terms
+            except ConfigError as error:
+                selection.skipped[name] = error
+                if is_named:
+                    selection.problems += error.problems
+                if any(layer.connects for layer in layers[name]):
+                    with suppress(ConfigError):
+                        selection.terms[name] = stacker.terms(name, layers[name])
+        for name, meant in _misspelt_overrides(layers).items():
+            if meant in selection.servers or name in own:
+                misspelt = _misspelt(layers[name][-1].node, meant)
+                selection.problems += misspelt.problems
                 if meant and selection.servers.pop(meant, None):
-                    selection.skipped[meant] = error
+                    selection.skipped[meant] = misspelt
         return selection
-
-    def _choose(
-        self, name: str, layers: Mapping[str, list[Layer]], stacker: Stacker, selection: Selection
-    ) -> None:
-        try:
-            if server := self._resolve(name, layers, stacker, selection.is_named):
-                selection.servers[name], selection.terms[name] = server, server.terms
-        except ConfigError as error:
-            selection.skipped[name] = error
-            selection.problems += error.problems if selection.is_named else []
-            if any(layer.connects for layer in layers[name]):
-                with collected_in([]):
-                    selection.terms[name] = stacker.terms(name, layers[name])
 
     def _resolve(
         self, name: str, layers: Mapping[str, list[Layer]], stacker: Stacker, is_needed: bool
@@ -100,7 +98,7 @@ class Catalog:
         if is_misspelt_override(layers[name]):
             raise _misspelt(node, _misspelt_overrides(layers)[name])
         if name not in self.layers and node.is_unset:
-            hint = f"; did you mean `{closest(name, self.layers)}`?" if self.layers else ""
+            hint = suggestion(name, self.layers)
             raise node.error(f"no server has this name, in config.yaml or a package{hint}")
         switches = [layer.node["enabled"] for layer in layers[name] if layer.sets("enabled")]
         if switches and not is_needed and str(switches[-1].value).lower() in _OFF:
@@ -121,12 +119,12 @@ class Catalog:
         self.included.append(path)
         self._add(included_servers(path))
 
-    def _add_package(self, node: Node, data_root: Path) -> bool:
+    def _find_package(self, node: Node) -> Path | None:
         written = os.path.expanduser(str(node.value))
         folders = [self._home / "plugins" / written, self._home / written]
-        folder = next((each for each in folders if os.path.lexists(each / "plugin.json")), None)
-        if not folder:
-            return False
+        return next((each for each in folders if os.path.lexists(each / "plugin.json")), None)
+
+    def _add_package(self, folder: Path, node: Node, data_root: Path) -> None:
         self.packages.append(folder)
         try:
             package = load_package(folder, data_root)
@@ -136,7 +134,6 @@ class Catalog:
         else:
             self._add(package.servers)
             self.warnings += package.warnings
-        return True
 
     def _note_missing(self, node: Node) -> None:
         """Warn of a plugin that is no package, and stop any server whose limit it may have held."""
@@ -152,7 +149,9 @@ class Catalog:
 
 
 def _listed(node: Node) -> Sequence[Node]:
-    return node.value if isinstance(node.value, list) else [] if node.is_unset else [node]
+    if isinstance(node.value, list):
+        return node.value
+    return [] if node.is_unset else [node]
 
 
 def _entries(node: Node) -> dict[str, Layer]:
@@ -162,16 +161,15 @@ def _entries(node: Node) -> dict[str, Layer]:
     if isinstance(node.value, str) and node.value and not node.fault:
         return {str(node.value): Layer(Node(None, node.place))}
     for key, entry in node.entries.items():
-        if any(is_near_miss(key, cost_key) for cost_key in COST_KEYS):
+        if is_near_miss(key, *COST_KEYS):
             raise entry.error("is a setting, not a server; indent it under its server")
     return {name: Layer(entry) for name, entry in node.entries.items()}
 
 
 def _misspelt_overrides(layers: Mapping[str, list[Layer]]) -> dict[str, str | None]:
     """Each entry that guards no server, with the server that it was likely meant for."""
-    strays = [name for name, stack in layers.items() if is_misspelt_override(stack)]
     real = [name for name, stack in layers.items() if any(layer.connects for layer in stack)]
-    return {stray: closest(stray, real) for stray in strays}
+    return {name: closest(name, real) for name in layers if is_misspelt_override(layers[name])}
 
 
 def _misspelt(node: Node, meant: str | None) -> ConfigError:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -30,8 +30,8 @@ class Review:
     plans: list[Plan]
     usable: list[Plan]
     """Those that lack a variable or a package at most."""
-    errors: list[Problem] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    errors: list[Problem]
+    warnings: list[str]
 
 
 def review(home: Home) -> Review:
@@ -119,5 +119,5 @@ def review_package(folder: Path) -> dict[str, Any]:
                 "spend_limit": terms.limit,
                 "unit": terms.unit,
             }
-    warnings, errors = ([*map(str, each)] for each in (package.warnings, in_order(problems)))
+    warnings, errors = list(map(str, package.warnings)), list(map(str, in_order(problems)))
     return {"name": package.name, "servers": servers, "warnings": warnings, "errors": errors}

@@ -55,7 +55,9 @@ class Home:
         self.variables = Variables(path)
         self.node = Node({}, Place(path / "config.yaml"))
         if found := _yaml_files(path).get("config"):
-            self.node = files.read(_only(found))
+            if len(found) > 1:
+                raise _same_name_error(found)
+            self.node = files.read(found[0])
         self.entry, self.problems = salvage(ConfigEntry, self._own_keys())
         if any(each.place.key in ("state_dir", "store") for each in self.problems):
             raise ConfigError(*self.problems)
@@ -109,7 +111,7 @@ class Home:
     def load(self, paths: list[Path]) -> Job:
         job = load_job(paths[0], self.variables, self.zone)
         if len(paths) > 1:
-            job.problems.extend(_twins(paths).problems)
+            job.problems.extend(_same_name_error(paths).problems)
         return job
 
     def _find_state(self) -> Path:
@@ -160,11 +162,5 @@ def _yaml_files(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _only(paths: list[Path]) -> Path:
-    if len(paths) > 1:
-        raise _twins(paths)
-    return paths[0]
-
-
-def _twins(paths: list[Path]) -> ConfigError:
+def _same_name_error(paths: list[Path]) -> ConfigError:
     return ConfigError.at(Place(paths[0]), f"{paths[1].name} has the same name; keep only one")

@@ -1,6 +1,7 @@
 """All that one run needs from the files, with every layer applied."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
@@ -18,7 +19,7 @@ from cron_runner.config.schema.budgets import escapes, idle
 from cron_runner.config.schema.jobs import Job, Step
 from cron_runner.config.schema.servers import Server
 from cron_runner.spend.budgets import Budget
-from cron_runner.spend.spelling import closest
+from cron_runner.spend.spelling import suggestion
 from cron_runner.spend.terms import MODEL, Terms
 
 
@@ -86,8 +87,9 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
         with collected_in(problems):
             terms |= _new_limits(terms, overrides.spend_limits)
     if model and model.unpriced:
-        is_limited = terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)
-        problems += [model.unpriced] if is_limited else []
+        is_budgeted = any(each.covers(model.terms) for each in budgets)
+        if terms[MODEL].limit or is_budgeted:
+            problems.append(model.unpriced)
     max_saved = job.entry.max_saved or home.entry.max_saved
     plan = Plan(job, selection.servers, selection.skipped, model, terms, budgets, max_saved)
     return Draft(plan, problems)
@@ -104,7 +106,7 @@ def shared_terms(home: Home) -> dict[str, Terms]:
     """The cost keys of config.yaml's servers, whether or not they could start."""
     terms, stack = {}, stacker(home)
     for name, layers in home.catalog.layers.items():
-        with collected_in([]):  # reported to the jobs that use the server
+        with suppress(ConfigError):  # reported to the jobs that use the server
             terms[name] = stack.terms(name, layers)
     return terms
 
@@ -135,15 +137,13 @@ def _unknown_references(
         if name in selection.skipped:
             yield from selection.skipped[name].problems
         elif name not in servers:
-            hint = (
-                f"did you mean `{closest(name, servers)}`?" if servers else "add it to mcp_servers"
-            )
+            hint = suggestion(name, servers, otherwise="; add it to mcp_servers")
             node = job.node.find(["steps", number, "tool"])
-            yield node.problem(f"the job has no server '{name}'; {hint}")
+            yield node.problem(f"the job has no server '{name}'{hint}")
     for number, name in enumerate(job.entry.context_from):
         if name != job.name and name not in home.job_files:
-            hint = f"did you mean `{closest(name, [job.name, *home.job_files])}`?"
-            yield job.node.find(["context_from", number]).problem(f"no job '{name}'; {hint}")
+            hint = suggestion(name, [job.name, *home.job_files])
+            yield job.node.find(["context_from", number]).problem(f"no job '{name}'{hint}")
 
 
 def _budgets(

@@ -156,7 +156,8 @@ async def exit_of(process: Process) -> int:
     """Wait for a process to exit. Its pipes are no sign: a grandchild may hold them open."""
     pause = 0.002
     while process.poll() is None:
-        await anyio.sleep(pause := min(pause * 1.5, 0.1))
+        pause = min(pause * 1.5, 0.1)
+        await anyio.sleep(pause)
     return process.returncode
 
 

@@ -83,12 +83,12 @@ class Ruleset:
 @contextmanager
 def memory_closed() -> Iterator[None]:
     """Keep other processes of this user out of our memory, environment and open files."""
-    was_open = _libc.prctl(_GET_DUMPABLE) == 1
+    before = 1 if _libc.prctl(_GET_DUMPABLE) == 1 else 0  # 2 can be read, but not set
     _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(0)))
     try:
         yield
     finally:
-        _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(was_open)))
+        _checked(_libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(before)))
 
 
 def _drop_capabilities() -> None:

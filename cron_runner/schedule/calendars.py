@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
-from itertools import groupby, takewhile
+from itertools import groupby
 from math import gcd
 
 from cron_runner.schedule.times import Cron, Every, Once, Schedule
@@ -71,8 +71,9 @@ def _around_clock_changes(cron: Cron, changes: list[datetime]) -> list[str]:
     """systemd drops skipped and repeated wall times, so those are given again in UTC."""
     times: defaultdict[tuple[int, int], set[tuple[int, int]]] = defaultdict(set)
     for change in changes:
-        last = change + _NEAR_A_CHANGE
-        for time in takewhile(last.__ge__, cron.after(change - timedelta(seconds=1))):
+        for time in cron.after(change - timedelta(seconds=1)):
+            if time > change + _NEAR_A_CHANGE:
+                break
             times[time.month, time.hour].add((time.day, time.minute))
     return [
         f"*-{month:02}-{_listed({day for day, _ in found}, 31)} "

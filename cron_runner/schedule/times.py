@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
 from itertools import count, takewhile
+from math import ceil
 
 from cronsim import CronSim, CronSimError
 
@@ -55,8 +56,8 @@ class Cron:
         fields = self.fields
         most_days = _most_days_in_a_month(self.expression.split(maxsplit=2)[2], now.year)
         offsets = {self.zone.utcoffset(datetime(now.year, month, 1)) for month in (1, 7)}
-        repeated_hour = self._is_wildcard and len(offsets) > 1
-        return len(fields.minutes) * (len(fields.hours) * most_days + repeated_hour)
+        repeated_hours = 1 if self._is_wildcard and len(offsets) > 1 else 0
+        return len(fields.minutes) * (len(fields.hours) * most_days + repeated_hours)
 
     @property
     def _is_wildcard(self) -> bool:
@@ -92,7 +93,7 @@ class Every:
         return f"Every {format_duration(self.seconds)}"
 
     def most_per_month(self, now: datetime) -> int:
-        return -(-31 * 86400 // self.seconds)
+        return ceil(31 * 86400 / self.seconds)
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Once:
         return f"Once, at {self.at.isoformat()}"
 
     def most_per_month(self, now: datetime) -> int:
-        return int(self.at > now)
+        return 1 if self.at > now else 0
 
 
 Schedule = Cron | Every | Once

@@ -57,7 +57,8 @@ class Budget:
                 days = monday, monday + timedelta(weeks=1)
             case "month":
                 month = today.year * 12 + today.month - 1
-                month -= today < self._reset_day(month)
+                if today < self._reset_day(month):
+                    month -= 1
                 days = self._reset_day(month), self._reset_day(month + 1)
         return Period(*(datetime.combine(day, time(), self.zone).astimezone(UTC) for day in days))
 

@@ -24,7 +24,8 @@ def most_per_month(
     for budget in budgets:
         ceiling = _ceiling(budget, terms)
         if ceiling is not None and budget.per != "run":
-            periods = _PERIODS_IN_A_MONTH[budget.per] + (budget.resets_on != 1)
+            # A budget that resets in mid-month has two periods in each calendar month.
+            periods = _PERIODS_IN_A_MONTH[budget.per] if budget.resets_on == 1 else 2
             bounds.append(ceiling * periods)
     return _least(bounds)
 

@@ -7,7 +7,7 @@ transaction takes no lock, and never waits for one. A lost connection is made ag
 import fcntl
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -38,9 +38,16 @@ class Store:
         """False once another host has taken the job's lock, while our connection was down."""
         return self._locked_job is not None
 
-    def transaction(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
         """Exclude every other writer. Inside another transaction, this is part of that one."""
-        return nullcontext() if self._in_transaction else self._outermost()
+        if self._in_transaction:
+            yield
+            return
+        with self._errors_explained():
+            self._when_connected(self._engine.begin)
+            with self._committing():
+                yield
 
     def rows(self, sql: str, *parameters: Any) -> list[Any]:
         if self._in_transaction:
@@ -121,13 +128,6 @@ class Store:
             message = "a postgresql:// store needs the extra `postgres`; install it"
             raise StoreError(message) from None
         return Postgres(self._url)
-
-    @contextmanager
-    def _outermost(self) -> Iterator[None]:
-        with self._errors_explained():
-            self._when_connected(self._engine.begin)
-            with self._committing():
-                yield
 
     @contextmanager
     def _committing(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ class ConnectionLost(StoreError):
 
 
 class StoreDamaged(StoreError):
-    """The store is corrupt, or lacks a table. `cron-runner recover` mends it."""
+    """The store is corrupt, or lacks a table. `cron-runner recover` rebuilds it."""
 
 
 def unusable(name: str, reason: object, kind: type[StoreError] = StoreError) -> StoreError:

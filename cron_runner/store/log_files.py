@@ -84,7 +84,9 @@ class LogFiles:
         if start.offset and (len(data) < before or zlib.crc32(data[:before]) != start.checksum):
             return self.read(name, Position())
         is_last = unread <= MOST_BYTES
-        end = data.rfind(b"\n", before) + 1 or (before if is_last else len(data))
+        end = data.rfind(b"\n", before) + 1
+        if not end:  # no line ends here: wait for the rest, or skip one that is too long
+            end = before if is_last else len(data)
         checksum = zlib.crc32(data[max(end - _CHECKED_BYTES, 0) : end])
         return Part(name, [data[before:]], Position(start.offset + end - before, checksum), is_last)
 

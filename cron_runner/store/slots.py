@@ -6,31 +6,42 @@ from cron_runner.config.schema.jobs import Job
 from cron_runner.schedule.slots import ON_TIME, Due, find_due
 from cron_runner.store.database import Store
 
+_PROGRESS = "SELECT schedule, owed_since, handled_through FROM schedules WHERE job = ?"
+
 
 def due(store: Store, job: Job, now: datetime, queued: timedelta = timedelta()) -> Due:
-    """What a wake-up would find. The first one also starts the job's clock.
-
-    Time spent `queued` behind other runs does not make a slot late.
-    """
-    schedule = job.schedule
+    """Record a wake-up with `track`, and return what `pending` then finds."""
     with store.transaction():
-        if not schedule:
-            if not job.problems:  # a broken file may still mean to be scheduled
-                store.run("DELETE FROM schedules WHERE job = ?", job.name)
-            return Due()
-        owed_since, handled_through = _progress(store, job, now)
-        found = find_due(
-            schedule,
-            now,
-            handled_through=handled_through,
-            owed_since=owed_since,
-            catch_up=timedelta(seconds=job.entry.catch_up),
-            on_time=ON_TIME + queued,
-        )
-        return Due(
-            found.slot if found.slot and _is_free(store, job, found.slot) else None,
-            tuple(slot for slot in found.missed if _is_free(store, job, slot)),
-        )
+        track(store, job, now)
+        return pending(store, job, now, queued)
+
+
+def track(store: Store, job: Job, now: datetime) -> None:
+    """Save the job's schedule, and from when its slots are owed. Forget a job that has none."""
+    with store.transaction():
+        if job.schedule:
+            _save_progress(store, job, now.timestamp())
+        elif not job.problems:  # a broken file may still mean to be scheduled
+            store.run("DELETE FROM schedules WHERE job = ?", job.name)
+
+
+def pending(store: Store, job: Job, now: datetime, queued: timedelta) -> Due:
+    """Return a tracked job's due and missed slots. Time spent `queued` makes no slot late."""
+    if not job.schedule:
+        return Due()
+    [(_, owed_since, handled_through)] = store.rows(_PROGRESS, job.name)
+    found = find_due(
+        job.schedule,
+        now,
+        handled_through=datetime.fromtimestamp(handled_through, UTC),
+        owed_since=datetime.fromtimestamp(owed_since, UTC),
+        catch_up=timedelta(seconds=job.entry.catch_up),
+        on_time=ON_TIME + queued,
+    )
+    return Due(
+        found.slot if found.slot and _is_free(store, job, found.slot) else None,
+        tuple(slot for slot in found.missed if _is_free(store, job, slot)),
+    )
 
 
 def claim(store: Store, job: Job, found: Due, now: datetime) -> None:
@@ -50,11 +61,8 @@ def _is_free(store: Store, job: Job, slot: datetime) -> bool:
     )
 
 
-def _progress(store: Store, job: Job, now: datetime) -> tuple[datetime, datetime]:
-    moment, schedule = now.timestamp(), str(job.schedule)
-    rows = store.rows(
-        "SELECT schedule, owed_since, handled_through FROM schedules WHERE job = ?", job.name
-    )
+def _save_progress(store: Store, job: Job, moment: float) -> None:
+    schedule, rows = str(job.schedule), store.rows(_PROGRESS, job.name)
     known, owed_since, handled_through = rows[0] if rows else (None, moment, 0)
     if rows and known != schedule:
         # The edit may be long past: a timer that was made for the old schedule wakes us late.
@@ -69,4 +77,3 @@ def _progress(store: Store, job: Job, now: datetime) -> tuple[datetime, datetime
             "handled_through = excluded.handled_through",
             *(job.name, schedule, owed_since, handled_through),
         )
-    return datetime.fromtimestamp(owed_since, UTC), datetime.fromtimestamp(handled_through, UTC)

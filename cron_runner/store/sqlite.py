@@ -11,8 +11,6 @@ from typing import Any
 
 from cron_runner.store.engine import WAIT_SECONDS
 
-FILE_NAME = "store.sqlite"
-
 _SIDE_FILES = ("-wal", "-shm")
 _DAMAGE = ("malformed", "not a database", "no such table", "no such column")
 
@@ -22,7 +20,7 @@ class Sqlite:
     serial_key = "INTEGER PRIMARY KEY"
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / FILE_NAME
+        self._path = state_dir / "store.sqlite"
         self._opened_inode: int | None = None
         self.name = str(self._path)
 

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import Settings, validate
 from cron_runner.config.parse.values import TextMap, Url
 from cron_runner.config.resolve.layers import Layer
-from cron_runner.spend.spelling import closest
+from cron_runner.spend.spelling import suggestion
 
 _SCHEMA = "https://agent-plugins.org/schemas/1.0.0/{}.schema.json"
 _NAMESPACE = "com.nousresearch.hermes"
@@ -65,8 +65,8 @@ class _Remote(_Typed):
 @dataclass(frozen=True)
 class Package:
     name: str
-    servers: dict[str, Layer] = field(default_factory=dict)
-    warnings: list[Problem] = field(default_factory=list)
+    servers: dict[str, Layer]
+    warnings: list[Problem]
 
 
 def load_package(folder: Path, data_root: Path) -> Package:
@@ -83,7 +83,7 @@ def load_package(folder: Path, data_root: Path) -> Package:
     warnings = [node.problem("is not part of a manifest, and is ignored") for node in ignored]
     entries, extras = _server_entries(root), _extension(manifest)
     for stray in extras.keys() - entries.keys():
-        raise extras[stray].error(f"is not in mcp.json; did you mean `{closest(stray, entries)}`?")
+        raise extras[stray].error(f"is not in mcp.json{suggestion(stray, entries)}")
     places = {"PLUGIN_ROOT": str(root), "PLUGIN_DATA": str(data_root.resolve() / name)}
     layers = {key: _layer(node, extras.get(key), places) for key, node in entries.items()}
     return Package(name, layers, warnings)
@@ -135,8 +135,7 @@ def _layer(entry: Node, extras: Node | None, places: dict[str, str]) -> Layer:
             if key in _NATIVE_NAMES:
                 keys[_NATIVE_NAMES[key]] = node
             elif key not in _UNUSED:
-                nearest = closest(key, _NATIVE_NAMES)
-                problems.append(node.problem(f"unknown key; did you mean `{nearest}`?"))
+                problems.append(node.problem(f"unknown key{suggestion(key, _NATIVE_NAMES)}"))
     return Layer(Node(keys, entry.place), places, is_package=True, problems=problems)
 
 

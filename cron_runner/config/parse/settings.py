@@ -1,6 +1,7 @@
 """The base of all settings, and the step from a node to one of them."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -68,27 +69,17 @@ def salvage(kind: type[S], node: Node) -> tuple[S, list[Problem]]:
     try:
         return validate(kind, node), []
     except ConfigError as error:
-        sound = [key for key in node.entries if _is_sound(kind, node.only([key]))]
-        return validate(kind, node.only(sound)), error.problems
+        valid = []
+        for key in node.entries:
+            with suppress(ConfigError):
+                validate(kind, node.only([key]))
+                valid.append(key)
+        return validate(kind, node.only(valid)), error.problems
 
 
 def without_foreign_keys(node: Node, ours: Collection[str], watched: Collection[str]) -> Node:
     """Pass over another program's keys, but keep what looks like a typo of a watched one."""
-    return node.only(
-        [
-            key
-            for key in node.entries
-            if key in ours or any(is_near_miss(key, name) for name in watched)
-        ]
-    )
-
-
-def _is_sound(kind: type[Settings], node: Node) -> bool:
-    try:
-        validate(kind, node)
-    except ConfigError:
-        return False
-    return True
+    return node.only([key for key in node.entries if key in ours or is_near_miss(key, *watched)])
 
 
 def _explain(error: ErrorDetails, root: Node) -> Problem:

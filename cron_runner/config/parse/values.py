@@ -37,10 +37,6 @@ def _seconds(value: Any) -> float:
     return parse_duration(f"{value}s" if _is_number(value) else str(value))
 
 
-def _span_with_unit(value: Any) -> float:
-    return parse_duration(str(value))
-
-
 def _size(value: Any) -> int:
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) *([kmgt])(i?)b?", str(value).lower())
     if not found:
@@ -124,7 +120,7 @@ Amount = Annotated[Decimal, parsed(amount, float | str)]
 Seconds = Annotated[float, parsed(_seconds, float | str)]
 Timeout = Annotated[Seconds, above_zero()]
 # A bare 30 would be read as seconds by us and as days by the user, who would lose files.
-Retention = Annotated[float, parsed(_span_with_unit, str), above_zero()]
+Retention = Annotated[float, parsed(lambda span: parse_duration(str(span)), str), above_zero()]
 Size = Annotated[int, parsed(_size, str), above_zero()]
 Zone = Annotated[ZoneInfo, parsed(_zone, str)]
 Url = Annotated[str, AfterValidator(_url)]

@@ -69,11 +69,10 @@ class Stacker:
         if self.work_dir and entry.cwd is None:
             _check_relative_paths(entry, self.home, self.work_dir, layers)
         data_dir = Path(package["PLUGIN_DATA"]) if package else None
-        terms = self._terms(name, entries)
         return Server(
             name,
             entry,
-            terms,
+            self._terms(name, entries),
             self.home,
             self.work_dir or self.home,
             self.variables.dotenv.keys(),

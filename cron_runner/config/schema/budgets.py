@@ -12,7 +12,7 @@ from cron_runner.config.parse.settings import Settings
 from cron_runner.config.parse.values import Amount, AnyCase, above_zero
 from cron_runner.spend.amounts import USD
 from cron_runner.spend.budgets import Budget, Per
-from cron_runner.spend.spelling import closest
+from cron_runner.spend.spelling import suggestion
 from cron_runner.spend.terms import MODEL, Terms
 
 
@@ -45,7 +45,7 @@ def idle(budget: Budget, node: Node, servers: Mapping[str, Terms]) -> Iterator[P
         return
     if budget.server not in servers:
         owner = "this job" if budget.job else "config.yaml"
-        hint = f"; did you mean `{closest(budget.server, servers)}`?" if servers else ""
+        hint = suggestion(budget.server, servers)
         yield node["server"].problem(f"{owner} has no server '{budget.server}'{hint}")
     elif not servers[budget.server].is_priced:
         yield node["server"].problem(f"'{budget.server}' has no prices; give it `tool_costs`")

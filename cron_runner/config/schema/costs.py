@@ -28,6 +28,9 @@ def _range(value: Any) -> tuple[Decimal, Decimal]:
     return amount(ends[0]), amount(ends[1])
 
 
+Range = Annotated[tuple[Decimal, Decimal], parsed(_range, float | str | list[float])]
+
+
 class ByEntry(Settings):
     argument: str
     values: Annotated[dict[str, Amount], above_zero("list at least one value with its price")]
@@ -56,10 +59,7 @@ class TimesEntry(Settings):
 class CostEntry(Settings):
     never_empty = ("credits", "by", "plus", "times", "reported")
 
-    credits: Annotated[tuple[Decimal, Decimal], parsed(_range, float | str | list[float])] = (
-        ZERO,
-        ZERO,
-    )
+    credits: Range = (ZERO, ZERO)
     note: Text | None = None
     by: ByEntry | None = None
     plus: Annotated[
@@ -98,7 +98,7 @@ class CostEntry(Settings):
 
 
 def _tool_name(key: str) -> str:
-    if any(is_near_miss(key, setting) for setting in COST_KEYS):
+    if is_near_miss(key, *COST_KEYS):
         meant = closest(key, COST_KEYS)
         raise ValueError(f"is a setting, not a tool; write `{meant}` level with `tool_costs`")
     if key != EVERY_OTHER_TOOL and any(mark in key for mark in "*?["):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -31,6 +31,7 @@ from cron_runner.config.variables import Variables
 from cron_runner.schedule.times import Schedule, parse_schedule
 
 Status = Literal["ok", "refused", "failed", "timed_out", "interrupted", "skipped"]
+_ALL_BUT_SKIPPED = tuple(status for status in get_args(Status) if status != "skipped")
 
 
 def _server_and_tool(text: str) -> str:
@@ -51,13 +52,7 @@ class Step(Settings):
 
 class Notify(Settings):
     urls: Names = ()
-    when: Annotated[tuple[Annotated[Status, AnyCase], ...], OneOrMany] = (
-        "ok",
-        "refused",
-        "failed",
-        "timed_out",
-        "interrupted",
-    )
+    when: Annotated[tuple[Annotated[Status, AnyCase], ...], OneOrMany] = _ALL_BUT_SKIPPED
 
 
 class JobEntry(Settings):

@@ -11,15 +11,11 @@ from cron_runner.config.parse.values import Amount, JsonMap, NoCostKeys, Text, T
 from cron_runner.spend.surcharges import STANDARD_MODES
 from cron_runner.spend.usage import ApiName
 
-_RUNNERS_FIELDS = {"n", "best_of", "n_predict", "model", "models", "stream", "messages", "input"}
-_RUNNERS_FIELDS |= {
-    "tools",
-    "system",
-    "instructions",
-    "max_tokens",
-    "max_completion_tokens",
-    "max_output_tokens",
-}
+_MODEL_FIELDS = {"model", "models", "stream"}
+_INPUT_FIELDS = {"messages", "input", "tools", "system", "instructions"}
+_OUTPUT_FIELDS = {"n", "best_of", "n_predict"}
+_CAP_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+_RESERVED_FIELDS = _MODEL_FIELDS | _INPUT_FIELDS | _OUTPUT_FIELDS | _CAP_FIELDS
 
 
 def _api(value: Any) -> str:
@@ -30,7 +26,7 @@ def _api(value: Any) -> str:
 
 
 def _params(params: dict[str, Any]) -> dict[str, Any]:
-    if taken := _RUNNERS_FIELDS & params.keys():
+    if taken := _RESERVED_FIELDS & params.keys():
         raise ValueError(
             f"`{min(taken)}` would void the bound on a request's cost; remove it "
             "(the cap on output is `max_output_tokens`, beside `params`)"
