@@ -57,7 +57,7 @@ class Secrets:
         return self._names | {name for name, text in self._known if self.scrub(text) != text}
 
     def add_if_random(self, name: str, value: Any) -> None:
-        """Take in a value that is merely known, such as a line of `.env`."""
+        """Add the random-looking parts of a value that is merely known, such as a `.env` line."""
         if isinstance(value, str):
             self._known.add((name, value))
         for _, part in _parts(name, value):
@@ -65,13 +65,13 @@ class Secrets:
                 self.add(name, part)
 
     def add_passed(self, name: str, value: Any) -> None:
-        """Take in the credentials in what the job passes on, such as a header."""
+        """Add the credentials in a value that the job passes on, such as a header."""
         for label, part in _parts(name, value):
             if _is_credential(label, part):
                 self.add(name, part)
 
     def add_endpoint(self, name: str, url: str) -> None:
-        """Take in a URL that the job connects to, whose query may hold a key under any name."""
+        """Add the secrets in a URL that the job uses, whose query may hold a key by any name."""
         self.add_passed(name, url)
         for _, value in parse_qsl(url.partition("?")[2]):
             if _is_random(value, _SHORTEST_RANDOM_IN_QUERY):
@@ -116,7 +116,7 @@ class Secrets:
 
 
 def printable(text: str) -> str:
-    """The text with every control character but newline and tab spelt out."""
+    """Escape every control character but newline and tab."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -174,7 +174,7 @@ def _is_credential(name: str, value: str) -> bool:
 
 
 def _is_random(value: str, shortest: int) -> bool:
-    """Judge by the runs of letters and digits that are not words."""
+    """Whether a value looks random, judged by its runs of letters and digits that are no words."""
     if len(value) < shortest or _PATH.match(value) or re.search(r"\s|;", value):
         return False
     runs = [run for run in re.findall(r"[A-Za-z0-9]+", value) if not _is_words(run)]

@@ -12,12 +12,12 @@ from cron_runner.config.importers.clients import included_servers
 from cron_runner.config.importers.packages import load_package, server_names
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.values import COST_KEYS
-from cron_runner.config.resolve.layers import Layer, Stacker, is_misspelt_override
+from cron_runner.config.resolve.layers import Layer, ServerResolver, is_misspelt_override
 from cron_runner.config.schema.servers import Server
 from cron_runner.spend.spelling import closest, is_near_miss, suggestion
 from cron_runner.spend.terms import Terms
 
-MOST_SERVERS = 100
+MAX_SERVERS = 100
 
 _OFF = ("false", "no", "off")
 
@@ -58,8 +58,8 @@ class Catalog:
         for node in missing:
             self._note_missing(node)
 
-    def select(self, wanted: Node, stacker: Stacker) -> Selection:
-        """`wanted` is a job's `mcp_servers`."""
+    def select(self, wanted: Node, resolver: ServerResolver) -> Selection:
+        """Resolve the servers in `wanted`, a job's `mcp_servers`, or all if it is unset."""
         selection = Selection()
         is_named = not wanted.is_unset  # then the job needs every server that it lists
         layers, own = dict(self.layers), {}
@@ -68,13 +68,13 @@ class Catalog:
         for name, layer in own.items():
             layers[name] = [*layers.get(name, []), layer]
         names = list(own if is_named else layers)
-        if len(names) > MOST_SERVERS:
-            raise wanted.error(f"a job can use {MOST_SERVERS} servers at most; name those it needs")
+        if len(names) > MAX_SERVERS:
+            raise wanted.error(f"a job can use {MAX_SERVERS} servers at most; name those it needs")
         if names or not is_named:
             selection.problems += self.problems
         for name in names:
             try:
-                if server := self._resolve(name, layers, stacker, is_named):
+                if server := self._resolve(name, layers, resolver, is_named):
                     selection.servers[name], selection.terms[name] = server, server.terms
             except ConfigError as error:
                 selection.skipped[name] = error
@@ -82,7 +82,7 @@ class Catalog:
                     selection.problems += error.problems
                 if any(layer.connects for layer in layers[name]):
                     with suppress(ConfigError):
-                        selection.terms[name] = stacker.terms(name, layers[name])
+                        selection.terms[name] = resolver.terms(name, layers[name])
         for name, meant in _misspelt_overrides(layers).items():
             if meant in selection.servers or name in own:
                 misspelt = _misspelt(layers[name][-1].node, meant)
@@ -92,7 +92,11 @@ class Catalog:
         return selection
 
     def _resolve(
-        self, name: str, layers: Mapping[str, list[Layer]], stacker: Stacker, is_needed: bool
+        self,
+        name: str,
+        layers: Mapping[str, list[Layer]],
+        resolver: ServerResolver,
+        is_needed: bool,
     ) -> Server | None:
         node = layers[name][-1].node
         if is_misspelt_override(layers[name]):
@@ -103,7 +107,7 @@ class Catalog:
         switches = [layer.node["enabled"] for layer in layers[name] if layer.sets("enabled")]
         if switches and not is_needed and str(switches[-1].value).lower() in _OFF:
             return None  # before its variables are missed
-        server = stacker.stack(name, layers[name])
+        server = resolver.resolve(name, layers[name])
         if not server.entry.enabled and is_needed:
             raise switches[-1].error("the job needs this server; set `enabled: true`")
         return server if server.entry.enabled else None
@@ -155,7 +159,7 @@ def _listed(node: Node) -> Sequence[Node]:
 
 
 def _entries(node: Node) -> dict[str, Layer]:
-    """A map of servers, or a list of their names and of such maps."""
+    """Read a map of servers, or a list of their names and of such maps."""
     if isinstance(node.value, list) and not node.fault:
         return {name: layer for item in node.value for name, layer in _entries(item).items()}
     if isinstance(node.value, str) and node.value and not node.fault:
@@ -167,8 +171,8 @@ def _entries(node: Node) -> dict[str, Layer]:
 
 
 def _misspelt_overrides(layers: Mapping[str, list[Layer]]) -> dict[str, str | None]:
-    """Each entry that guards no server, with the server that it was likely meant for."""
-    real = [name for name, stack in layers.items() if any(layer.connects for layer in stack)]
+    """Map each override of no known server to the server that it was likely meant for."""
+    real = [name for name in layers if any(layer.connects for layer in layers[name])]
     return {name: closest(name, real) for name in layers if is_misspelt_override(layers[name])}
 
 

@@ -12,14 +12,14 @@ from cron_runner.config.errors import ConfigError, Problem, collected_in, in_ord
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.plan import Plan, draft_plan, shared_terms, stacker
-from cron_runner.config.resolve.layers import Stacker
+from cron_runner.config.plan import Plan, draft_plan, server_resolver, shared_terms
+from cron_runner.config.resolve.layers import ServerResolver
 from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.arguments import prepare
 from cron_runner.spend.budgets import Budget
-from cron_runner.spend.forecast import most_per_month, most_per_run
+from cron_runner.spend.forecast import max_per_month, max_per_run
 from cron_runner.spend.prices import Unpriced
 from cron_runner.spend.schema import ANY
 from cron_runner.spend.terms import MODEL, Terms
@@ -35,6 +35,7 @@ class Review:
 
 
 def review(home: Home) -> Review:
+    """Plan every job, and sort all problems into errors and warnings."""
     drafts = [draft_plan(home, job) for job in home.jobs()]
     plans = [draft.plan for draft in drafts]
     usable = [draft.plan for draft in drafts if all(each.is_absence for each in draft.problems)]
@@ -42,7 +43,7 @@ def review(home: Home) -> Review:
     others = [*home.problems, *(each for draft in drafts for each in draft.problems)]
     skipped = [error for plan in plans for error in plan.skipped.values()]
     with collected_in(others):
-        shared = home.catalog.select(Node(None, home.node.place), stacker(home))
+        shared = home.catalog.select(Node(None, home.node.place), server_resolver(home))
         others += shared.problems
         skipped += shared.skipped.values()
     others += [each for error in skipped for each in error.problems]
@@ -58,15 +59,15 @@ def review(home: Home) -> Review:
 
 
 def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
-    """One for each server that can cost something. A bound of None means unbounded."""
+    """Return the most that the job can spend on each paid server. None means unbounded."""
     schedule = plan.job.written_schedule  # so that the cost is known before the job is enabled
-    runs = schedule.most_per_month(now) if schedule else 0
+    runs = schedule.max_runs_per_month(now) if schedule else 0
     cases = []
     for terms in plan.terms.values():
         is_paid_model = terms.server == MODEL and plan.model and not plan.model.is_free
         if terms.is_priced or is_paid_model:
-            per_run = most_per_run(terms, plan.budgets, _sum_of_steps(plan, terms))
-            per_month = most_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO
+            per_run = max_per_run(terms, plan.budgets, _sum_of_steps(plan, terms))
+            per_month = max_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO
             cases.append(
                 {"job": plan.job.name, "server": terms.server, "unit": terms.unit}
                 | {"per_run": per_run, "runs_per_month": runs, "per_month": per_month}
@@ -103,12 +104,13 @@ def all_budgets(home: Home) -> Iterator[Budget]:
 
 
 def review_package(folder: Path) -> dict[str, Any]:
+    """Return a package's prices, limits and problems, as `plugins validate` shows them."""
     package = load_package(folder, folder / "data")
-    stack = Stacker(folder, Variables(Path(os.devnull)), KEY_VARIABLES)
+    resolver = ServerResolver(folder, Variables(Path(os.devnull)), KEY_VARIABLES)
     servers, problems = {}, list[Problem]()
     for name, layer in package.servers.items():
         with collected_in(problems):
-            server = stack.stack(name, [layer])
+            server = resolver.resolve(name, [layer])
             terms = server.terms
             servers[name] = {
                 "trust": server.entry.trust,

@@ -1,4 +1,4 @@
-"""Faults in what the user wrote."""
+"""Errors in what the user wrote."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -35,7 +35,7 @@ class Problem:
 
 
 class ConfigError(Exception):
-    """The fault lies in a file or on the command line, so the exit code is 2."""
+    """One or more problems in a file or on the command line. The exit code is 2."""
 
     def __init__(self, *problems: Problem) -> None:
         self.problems = in_order(problems)
@@ -51,6 +51,7 @@ class ConfigError(Exception):
 
 
 def in_order(problems: Iterable[Problem]) -> list[Problem]:
+    """Sort problems by file and line, and drop repeats."""
     return sorted(dict.fromkeys(problems), key=lambda each: (str(each.place.file), each.place.line))
 
 

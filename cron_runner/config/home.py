@@ -11,7 +11,7 @@ import tzlocal
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.parse.settings import salvage, without_foreign_keys
+from cron_runner.config.parse.settings import validate_partly, without_foreign_keys
 from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.schema.config import ConfigEntry, Plugins
 from cron_runner.config.schema.jobs import Job, load_job, note_secret_urls
@@ -25,6 +25,7 @@ _SUFFIXES = (".yaml", ".yml")
 
 
 def find_home(given: Path | None, job: str | None = None) -> Path:
+    """Choose the home: the option, CRON_RUNNER_HOME, the job's path, here, or ~/.cron-runner."""
     if chosen := given or os.environ.get("CRON_RUNNER_HOME"):
         return Path(os.path.expanduser(chosen)).resolve()
     if job and _is_path(job) and (folder := Path(os.path.abspath(job)).parent).name == "jobs":
@@ -39,7 +40,7 @@ def settings_folder(is_user: bool) -> Path:
 
 
 def credentials_root(is_user: bool) -> Path:
-    """Where `systemd install` saves the variables that only the shell has."""
+    """Return the folder where `systemd install` saves variables that only the shell has."""
     return settings_folder(is_user) / "cron-runner"
 
 
@@ -48,7 +49,7 @@ def _is_path(job: str) -> bool:
 
 
 class Home:
-    """Raises `ConfigError` only where it cannot tell where the state is. See `problems`."""
+    """A home folder. Errors go in `problems`, unless they leave the state's place unknown."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -58,7 +59,7 @@ class Home:
             if len(found) > 1:
                 raise _same_name_error(found)
             self.node = files.read(found[0])
-        self.entry, self.problems = salvage(ConfigEntry, self._own_keys())
+        self.entry, self.problems = validate_partly(ConfigEntry, self._own_keys())
         if any(each.place.key in ("state_dir", "store") for each in self.problems):
             raise ConfigError(*self.problems)
         self.state_dir = self._find_state()
@@ -115,7 +116,7 @@ class Home:
         return job
 
     def _find_state(self) -> Path:
-        """A state in the wrong place would start every budget from nothing."""
+        """Return the state folder, or raise if in doubt: a wrong one would reset every budget."""
         node, folder = self.node["state_dir"], self.path / os.path.expanduser(self.entry.state_dir)
         if names_in(node):
             if "state_dir" not in self.entry.model_fields_set:
@@ -133,7 +134,7 @@ class Home:
         if isinstance(node["plugins"].value, dict) and not node["plugins"].fault:
             lists = Plugins.model_fields
             keys["plugins"] = without_foreign_keys(node["plugins"], lists, lists)
-        return node.holding(keys)
+        return node.with_value(keys)
 
 
 def _host_zone(config: Node) -> tzinfo:
@@ -144,7 +145,7 @@ def _host_zone(config: Node) -> tzinfo:
 
 
 def job_name(name: str) -> str:
-    """Empty for a file that is no job, such as an editor's backup."""
+    """Return the job that a file name stands for, or nothing for one such as an editor's backup."""
     stem, suffix = os.path.splitext(name)
     return stem if suffix.lower() in _SUFFIXES and not name.startswith(".") else ""
 

@@ -12,7 +12,7 @@ from cron_runner.spend.terms import MODEL, Terms
 
 
 class KnownTerms:
-    """Reads another job's file only when it is asked about that job."""
+    """Looks up a server's terms in any job, whose file is read on first use."""
 
     def __init__(self, home: Home, *plans: Plan) -> None:
         self._home = home

@@ -12,10 +12,10 @@ from cron_runner.config.home import Home
 from cron_runner.config.importers import hermes
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.resolve.layers import Stacker
+from cron_runner.config.resolve.layers import ServerResolver
 from cron_runner.config.resolve.model import Model, resolve_model
 from cron_runner.config.resolve.providers import KEY_VARIABLES
-from cron_runner.config.schema.budgets import escapes, idle
+from cron_runner.config.schema.budgets import coverage_problems, server_problems
 from cron_runner.config.schema.jobs import Job, Step
 from cron_runner.config.schema.servers import Server
 from cron_runner.spend.budgets import Budget
@@ -76,7 +76,7 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
     selection, model = Selection(), None
     if job.node.value:
         with collected_in(problems):
-            selection = home.catalog.select(job.node["mcp_servers"], stacker(home, job))
+            selection = home.catalog.select(job.node["mcp_servers"], server_resolver(home, job))
         with collected_in(problems):
             model = _model(home, job, overrides)
     problems += [*selection.problems, *_unknown_references(home, job, selection, model)]
@@ -95,19 +95,21 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
     return Draft(plan, problems)
 
 
-def stacker(home: Home, job: Job | None = None) -> Stacker:
+def server_resolver(home: Home, job: Job | None = None) -> ServerResolver:
     job_model = job.node["model"] if job else Node(None, home.node.place)
     keys = KEY_VARIABLES | hermes.key_variables(home.node, job_model)
     work_dir = home.work_dir(job.name) if job else None
-    return Stacker(home.path, home.variables, keys, hermes.approved_tools(home.node), work_dir)
+    return ServerResolver(
+        home.path, home.variables, keys, hermes.approved_tools(home.node), work_dir
+    )
 
 
 def shared_terms(home: Home) -> dict[str, Terms]:
-    """The cost keys of config.yaml's servers, whether or not they could start."""
-    terms, stack = {}, stacker(home)
+    """Return the terms of config.yaml's servers, whether or not they could start."""
+    terms, resolver = {}, server_resolver(home)
     for name, layers in home.catalog.layers.items():
         with suppress(ConfigError):  # reported to the jobs that use the server
-            terms[name] = stack.terms(name, layers)
+            terms[name] = resolver.terms(name, layers)
     return terms
 
 
@@ -159,9 +161,9 @@ def _budgets(
             budget, node = entry.budget(home.zone, owner, known), file.find(["budgets", number])
             budgets.append(budget)
             if budget.server not in broken:
-                problems += idle(budget, node, known)
+                problems += server_problems(budget, node, known)
             for name, server in selection.servers.items():
-                problems += escapes(budget, node, server.terms, shared.get(name))
+                problems += coverage_problems(budget, node, server.terms, shared.get(name))
     return budgets
 
 

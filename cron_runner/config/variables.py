@@ -18,7 +18,7 @@ REFERENCE = re.compile(r"\$\{(?:(?P<source>env|input):)?(?P<name>[\w./-]+)(?::-(
 
 
 class Variables:
-    """The process environment wins over systemd's credentials, and those over `.env`."""
+    """Looks up variables in the environment, then systemd's credentials, then `.env`."""
 
     def __init__(self, home: Path) -> None:
         self.dotenv_path = home / ".env"
@@ -41,7 +41,7 @@ class Variables:
         return value
 
     def expand(self, node: Node, context: Mapping[str, str] | None = None) -> Node:
-        """An unset variable becomes a fault of the value that needs it."""
+        """Replace each `${VAR}`. An unset one marks the value that needs it as faulty."""
         known = {**self._context, **(context or {})}
         return node.with_text(lambda each, text: self._expand(each, text, known))
 

@@ -29,11 +29,11 @@ def sandbox_for(home: Home, plan: Plan, files: Iterable[Path] = ()) -> Sandbox:
     # A job's folder is closed to other jobs, or they could plant code for its servers to run.
     writable += [server.cwd for server in servers if server.cwd.parent == work.parent]
     read_only = [work.parent, home.path / "plugins", *home.catalog.packages, *_installation()]
-    access = {_place(path): Access.WRITE for path in writable}
+    access = {_entry_path(path): Access.WRITE for path in writable}
     for paths, level in (read_only, Access.READ), (_hidden(home, plan), Access.NONE):
         for path in filter(os.path.lexists, paths):  # a link, and what it leads to
-            access |= dict.fromkeys([_place(path), path.resolve()], level)
-    return Sandbox(access, caches=_place(home.state_dir / "cache"))
+            access |= dict.fromkeys([_entry_path(path), path.resolve()], level)
+    return Sandbox(access, caches=_entry_path(home.state_dir / "cache"))
 
 
 def _make_folders(server: Server) -> None:
@@ -72,6 +72,6 @@ def _installation() -> Iterator[Path]:
     return map(Path, folders)
 
 
-def _place(path: Path) -> Path:
+def _entry_path(path: Path) -> Path:
     """The real path of the entry itself, which may be a link."""
     return path.parent.resolve() / path.name

@@ -44,8 +44,8 @@ fi
 [ -z "$scratch" ] || rm -rf -- "$scratch"
 """
 _RLIMIT_LOCKS = 10
-_TO_LEAVE_SECONDS = 0.5
-_TO_DIE_SECONDS = 3
+_EXIT_WAIT_SECONDS = 0.5
+_KILL_WAIT_SECONDS = 3
 
 _SAFE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "PATH", "SHELL", "TERM", "TZ", "TMPDIR", "LANG", "LC_ALL"),
@@ -116,10 +116,10 @@ class Processes:
             child.on_exit = None  # the guard will end its group, and more gently
             if child.stdin:
                 child.stdin.close()
-        _reap(self._children, _TO_LEAVE_SECONDS)
+        _reap(self._children, _EXIT_WAIT_SECONDS)
         assert self._guard.stdin
         self._guard.stdin.close()
-        _reap([*self._children, self._guard], _TO_DIE_SECONDS)
+        _reap([*self._children, self._guard], _KILL_WAIT_SECONDS)
 
     @cached_property
     def _scratch(self) -> str:
@@ -141,7 +141,7 @@ class Processes:
         )
 
     def _end_group(self, leader: Process) -> None:
-        """Hours from now the group's number could be a stranger's, so the guard must forget it."""
+        """Kill the group and have the guard forget it, since its id may be reused."""
         with suppress(OSError):
             os.killpg(leader.pid, signal.SIGKILL)
         self._tell_guard()

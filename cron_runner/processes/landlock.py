@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 
-LEAST_VERSION = 2
+MIN_VERSION = 2
 """Landlock's first version, before Linux 5.19, forbids every move between folders."""
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

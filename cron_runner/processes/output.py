@@ -34,8 +34,8 @@ class Output:
     def last_lines(self, secrets: Secrets) -> str:
         # Scrubbed before it is cut, or half a secret could get through.
         lines = secrets.scrub(self.text()).strip().splitlines()
-        telling = [line[:300] for line in lines if not line.lstrip().startswith("at ")]
-        return "\n".join(telling[-12:])
+        kept = [line[:300] for line in lines if not line.lstrip().startswith("at ")]
+        return "\n".join(kept[-12:])
 
     def _read(self) -> None:
         with suppress(BlockingIOError):

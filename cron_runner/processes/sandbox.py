@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cron_runner.processes.landlock import (
-    LEAST_VERSION,
+    MIN_VERSION,
     Access,
     Ruleset,
     landlock_version,
@@ -40,22 +40,22 @@ _CACHES = {
 
 
 def is_available() -> bool:
-    return landlock_version() >= LEAST_VERSION
+    return landlock_version() >= MIN_VERSION
 
 
 class Sandbox:
     def __init__(self, access: Mapping[Path, Access], caches: Path) -> None:
-        """In `access`, which has real paths, the deepest path decides. The rest may be written."""
+        """Take real paths with their access. The deepest path decides; the rest is writable."""
         self._access = {str(path): level for path, level in access.items()}
         self._access[str(caches)] = Access.WRITE
         self._caches = caches
-        self._ways: dict[str, set[str]] = {}
+        self._next_steps: dict[str, set[str]] = {}
         """By folder, its entries that lead to a path in `access`."""
         self._least: dict[str, Access] = {}
         """By folder, the least access to anything under it."""
         for path, level in self._access.items():
             while path != (parent := os.path.dirname(path)):
-                self._ways.setdefault(parent, set()).add(path)
+                self._next_steps.setdefault(parent, set()).add(path)
                 self._least[parent] = min(self._least.get(parent, level), level)
                 path = parent
 
@@ -114,7 +114,7 @@ class Sandbox:
         whole = min(wanted, self._least.get(path, wanted))
         if whole > granted:
             ruleset.allow(path, whole, is_folder=os.path.isdir(path))
-        ways = self._ways.get(path, set())
+        ways = self._next_steps.get(path, set())
         if whole < wanted:
             with suppress(OSError), os.scandir(path) as entries:
                 for entry in entries:
@@ -126,8 +126,8 @@ class Sandbox:
     def _allow_entry(self, ruleset: Ruleset, entry: os.DirEntry[str], access: Access) -> None:
         # A rule is for an inode, so one on a hard link would open the protected file too.
         with suppress(OSError):  # it has gone, or is none of ours to open
-            is_twin = entry.inode() in self._protected_inodes and entry.is_file()
-            if not (entry.is_symlink() or is_twin):
+            is_hard_link = entry.inode() in self._protected_inodes and entry.is_file()
+            if not (entry.is_symlink() or is_hard_link):
                 ruleset.allow(entry.path, access, is_folder=entry.is_dir())
 
     @cached_property

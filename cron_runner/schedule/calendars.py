@@ -40,13 +40,13 @@ def _daily_in_utc(seconds: Collection[int]) -> str:
 
 
 def _is_usual(change: datetime, zone: tzinfo) -> bool:
-    """A change of one hour, on the hour, to or from summer time."""
+    """Whether the change is of one hour, on the hour, to or from summer time."""
     local = change.astimezone(zone)
     return not local.minute and local.dst() in (timedelta(), timedelta(hours=1))
 
 
 def _at_each_offset(cron: Cron, changes: list[datetime]) -> list[str]:
-    """After an unusual change (Chatham, Casablanca) systemd gives up, or skips the day."""
+    """Give the times in UTC. After an unusual change (Chatham, Casablanca) systemd misses some."""
     fields = cron.fields
     times = [hour * 3600 + minute * 60 for hour in fields.hours for minute in fields.minutes]
     offsets = {change.astimezone(cron.zone).utcoffset() or timedelta() for change in changes}
@@ -68,7 +68,7 @@ def _in_local_time(cron: Cron) -> list[str]:
 
 
 def _around_clock_changes(cron: Cron, changes: list[datetime]) -> list[str]:
-    """systemd drops skipped and repeated wall times, so those are given again in UTC."""
+    """Repeat in UTC the times near clock changes, which systemd may drop."""
     times: defaultdict[tuple[int, int], set[tuple[int, int]]] = defaultdict(set)
     for change in changes:
         for time in cron.after(change - timedelta(seconds=1)):

@@ -15,7 +15,7 @@ _LONGEST = 100 * 365 * 86400
 
 
 def parse_duration(text: str) -> float:
-    """The span in seconds."""
+    """Parse a span of time into seconds."""
     parts = _PART.findall(text)
     seconds: float = sum(float(number) * _UNITS[unit[0].lower()][0] for number, unit in parts)
     if not parts or _PART.sub("", text).strip() or seconds > _LONGEST:

@@ -29,7 +29,7 @@ def find_due(
     catch_up: timedelta,
     on_time: timedelta = ON_TIME,
 ) -> Due:
-    """The latest slot that may still run, and the owed slots before it.
+    """Find the latest slot that may still run, and the owed slots before it.
 
     `owed_since` is when the job was first scheduled, its schedule edited or its pause lifted.
     A slot from before then is not owed: it runs only if it is on time, and is never missed.

@@ -52,7 +52,7 @@ class Cron:
     def describe(self) -> str:
         return f"{self.fields.explain()} ({self.zone})"
 
-    def most_per_month(self, now: datetime) -> int:
+    def max_runs_per_month(self, now: datetime) -> int:
         fields = self.fields
         most_days = _most_days_in_a_month(self.expression.split(maxsplit=2)[2], now.year)
         offsets = {self.zone.utcoffset(datetime(now.year, month, 1)) for month in (1, 7)}
@@ -92,7 +92,7 @@ class Every:
     def describe(self) -> str:
         return f"Every {format_duration(self.seconds)}"
 
-    def most_per_month(self, now: datetime) -> int:
+    def max_runs_per_month(self, now: datetime) -> int:
         return ceil(31 * 86400 / self.seconds)
 
 
@@ -109,7 +109,7 @@ class Once:
     def describe(self) -> str:
         return f"Once, at {self.at.isoformat()}"
 
-    def most_per_month(self, now: datetime) -> int:
+    def max_runs_per_month(self, now: datetime) -> int:
         return 1 if self.at > now else 0
 
 
@@ -131,7 +131,7 @@ def parse_schedule(text: str, zone: tzinfo) -> Schedule:
 
 
 def parse_time(text: str, zone: tzinfo) -> datetime:
-    """An ISO 8601 time. One with no offset is read in `zone`."""
+    """Parse an ISO 8601 time. One with no offset is read in `zone`."""
     try:
         moment = datetime.fromisoformat(text)
         return moment.astimezone(UTC) if moment.tzinfo else first_instant(moment, zone)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 
-from cron_runner.spend.amounts import MOST_PLACES, ZERO
+from cron_runner.spend.amounts import MAX_PLACES, ZERO
 
 _SLICE_SECONDS = 15 * 60
 """Every budget's period, in every time zone, is made of whole quarter hours."""
@@ -26,7 +26,7 @@ class Spend:
         """Some of it, at the USD rate at which it was charged."""
         if self.usd is None:
             return replace(self, cost=cost)
-        return replace(self, cost=cost, usd=round(self.usd * cost / self.cost, MOST_PLACES))
+        return replace(self, cost=cost, usd=round(self.usd * cost / self.cost, MAX_PLACES))
 
 
 def by_slice(entries: Iterable[Spend]) -> list[Spend]:

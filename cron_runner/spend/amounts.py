@@ -8,7 +8,7 @@ USD = "USD"
 
 # Together these keep every sum inside the 28 digits that `decimal` holds exactly.
 TOO_LARGE = Decimal(10) ** 15
-MOST_PLACES = 12
+MAX_PLACES = 12
 
 
 def as_number(value: Any) -> Decimal | None:
@@ -22,7 +22,7 @@ def as_number(value: Any) -> Decimal | None:
 
 
 def plain(amount: Decimal) -> str:
-    """The exact amount, with no exponent and no trailing zeros."""
+    """Format the exact amount, with no exponent and no trailing zeros."""
     return f"{amount.normalize() + 0:f}"  # adding 0 turns -0 into 0
 
 
@@ -31,7 +31,7 @@ def tidy(amount: Decimal) -> Decimal:
 
 
 def tidy_all(data: Any) -> Any:
-    """The same data, with every amount in it fit for JSON."""
+    """Copy the data, with exponents and trailing zeros removed from every amount."""
     if isinstance(data, dict):
         return {key: tidy_all(item) for key, item in data.items()}
     if isinstance(data, list):
@@ -40,14 +40,14 @@ def tidy_all(data: Any) -> Any:
 
 
 def against(spent: Decimal, limit: Decimal | None, unit: str) -> str:
-    """Spend beside its limit, as in `40 of 100 credits`."""
+    """Format spend beside its limit, as in `40 of 100 credits`."""
     if limit is None:
         return f"{plain(spent)} {unit} (no limit)"
     return f"{plain(spent)} of {plain(limit)} {unit}"
 
 
 def rounded(amount: Decimal) -> str:
-    """For the eye, in a table or a chart: cents from 1 up, and three figures below."""
+    """Format an amount for a table or a chart: cents from 1 up, and three figures below."""
     if amount.copy_abs() >= 1:
         return f"{amount:,.2f}" if amount % 1 else f"{amount:,.0f}"
-    return plain(round(amount, min(2 - amount.adjusted(), MOST_PLACES)))
+    return plain(round(amount, min(2 - amount.adjusted(), MAX_PLACES)))

@@ -19,7 +19,7 @@ import msgspec
 from cron_runner.spend.amounts import as_number
 from cron_runner.spend.schema import Path, Schema, json_type
 
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 
 Forced = Mapping[Path, Any]
 """The values that replace a caller's, each by its path."""
@@ -30,7 +30,7 @@ UNREADABLE = object()
 BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "on", "1"], True)
 BOOLEANS |= dict.fromkeys(["false", "f", "no", "n", "off", "0"], False)
 
-_MOST_DIGITS = 30
+_MAX_DIGITS = 30
 _MAY_BE_JSON = re.compile(r"\s*([\[{]|null\s*$)")
 
 
@@ -46,7 +46,7 @@ def as_json(text: str | bytes | bytearray) -> Any:
         return None
 
 
-def is_shallow(value: Any, depth: int = MOST_DEPTH) -> bool:
+def is_shallow(value: Any, depth: int = MAX_DEPTH) -> bool:
     """Whether the value is nested at most `depth` levels deep."""
     if not isinstance(value, dict | list):
         return True
@@ -56,10 +56,10 @@ def is_shallow(value: Any, depth: int = MOST_DEPTH) -> bool:
 
 def prepare(arguments: Mapping[str, Any], forced: Forced, schema: Schema) -> dict[str, Any]:
     """Return the arguments as they will be priced and sent."""
-    prepared: dict[str, Any] = _converted(dict(arguments), schema, MOST_DEPTH)
+    prepared: dict[str, Any] = _converted(dict(arguments), schema, MAX_DEPTH)
     for written, value in forced.items():
         path = schema.resolve(written)
-        prepared = _with_value(prepared, path, _converted(value, schema.at(path), MOST_DEPTH))
+        prepared = _with_value(prepared, path, _converted(value, schema.at(path), MAX_DEPTH))
     return prepared
 
 
@@ -135,7 +135,7 @@ def _converted(value: Any, schema: Schema, depth: int) -> Any:
 
 def _from_text(text: str, wanted: frozenset[str], depth: int) -> Any:
     number = as_number(text) if "number" in wanted else None
-    if number is not None and number.is_finite() and abs(number.adjusted()) < _MOST_DIGITS:
+    if number is not None and number.is_finite() and abs(number.adjusted()) < _MAX_DIGITS:
         return int(number) if number == number.to_integral_value() else float(number)
     if "boolean" in wanted and (word := text.strip().lower()) in BOOLEANS:
         return BOOLEANS[word]

@@ -21,7 +21,7 @@ class Balance:
     is_readable: bool = False
 
     def note(self, amount: Decimal | None) -> None:
-        """Take in a reading. None means that it failed."""
+        """Record a reading. None means that it failed."""
         self.is_readable = amount is not None
         if amount is None:
             return
@@ -36,4 +36,5 @@ class Balance:
         return self.allowed is not None and self.fallen > max(self.allowed, spent - self.carried)
 
     def is_well_above(self, spent: Decimal) -> bool:
+        """Whether the balance fell by clearly more than the declared spend."""
         return self.fallen > (spent - self.carried) * MISMATCH_FACTOR

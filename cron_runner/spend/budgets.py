@@ -37,7 +37,7 @@ class Budget:
         return self.server == terms.server if self.server else bool(terms.usd_per_unit)
 
     def share(self, cost: Decimal, terms: Terms) -> Decimal:
-        """A cost on a covered server, in this budget's unit."""
+        """Convert a cost on a covered server to this budget's unit."""
         return cost if self.server else cost * (terms.usd_per_unit or 0)
 
     def period(self, moment: datetime) -> Period | None:

@@ -10,14 +10,14 @@ from cron_runner.spend.terms import Terms
 _PERIODS_IN_A_MONTH = {"hour": 31 * 24 + 1, "day": 31, "week": 6, "month": 1}
 
 
-def most_per_run(
+def max_per_run(
     terms: Terms, budgets: Sequence[Budget], declared: Decimal | None
 ) -> Decimal | None:
-    """`declared` is the sum of the job's prices, where its calls are known in advance."""
+    """Return the most that a run can spend. `declared` is the sum of its steps' prices, if any."""
     return _least([declared, terms.limit, *(_ceiling(budget, terms) for budget in budgets)])
 
 
-def most_per_month(
+def max_per_month(
     terms: Terms, budgets: Sequence[Budget], per_run: Decimal | None, runs: int
 ) -> Decimal | None:
     bounds = [None if per_run is None else per_run * runs]

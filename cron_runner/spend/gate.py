@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
 
-from cron_runner.spend.amounts import MOST_PLACES, ZERO, plain
+from cron_runner.spend.amounts import MAX_PLACES, ZERO, plain
 from cron_runner.spend.balances import Balance
 from cron_runner.spend.budgets import Standing
 from cron_runner.spend.calls import Call, Charge, Reason, Refusal
@@ -92,7 +92,7 @@ class Gate:
         rate = self._reported_rates.get((rule.server, rule.tool), ZERO)
         if rate * quote.units <= quote.cost:
             return quote
-        raised = Decimal(f"{rate * quote.units:.{MOST_PLACES}f}")
+        raised = Decimal(f"{rate * quote.units:.{MAX_PLACES}f}")
         return Quote(raised, f"{plain(quote.cost)}, raised after an earlier report", quote.units)
 
     def _balance_fault(self, call: Call) -> str | None:

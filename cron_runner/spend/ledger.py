@@ -30,7 +30,7 @@ class Account:
 
 
 def fits_in(left: Decimal, cost: Decimal) -> bool:
-    """Landing exactly on a limit fits. A paid call that is quoted at 0 still needs some room."""
+    """Whether a cost fits, even exactly. A paid call that is quoted at 0 still needs room."""
     return cost <= left and left > 0
 
 
@@ -38,7 +38,7 @@ Ledger = Mapping[str, Account]
 
 
 def open_ledger(terms: Iterable[Terms], carried: Mapping[str, Decimal]) -> Ledger:
-    """A fresh ledger. `carried` is what the runs that this one continues have spent."""
+    """Start a ledger. `carried` is what the runs that this one continues have spent."""
     return {
         each.server: Account(each.unit, each.limit, carried.get(each.server, ZERO))
         for each in terms

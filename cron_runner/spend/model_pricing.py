@@ -22,9 +22,9 @@ from cron_runner.spend.surcharges import STANDARD_MODES, Unknown
 from cron_runner.spend.tokens import FREE_OF_CHARGE, Modes, Rates, Tariff
 from cron_runner.spend.usage import Report
 
-LEAST_OUTPUT_TOKENS = 1024
+MIN_OUTPUT_TOKENS = 1024
 
-_LEAST_THINKING_TOKENS = 1024
+_MIN_THINKING_TOKENS = 1024
 _LONGEST_REQUEST = timedelta(hours=1)
 _UNLISTED_FACTORS = {("inference_geo", "us"): Decimal("1.1")}
 _DISCOUNTS = {("service_tier", "flex"), ("service_tier", "batch")}
@@ -63,18 +63,18 @@ class Bound:
         return self.rates.worst_case(self.input_tokens, cap + self.uncapped_tokens) + self.fee
 
     def cap_within(self, left: Decimal | None, wanted: int) -> int:
-        """The wanted cap, shrunk to what is left, but never so far that answers are useless."""
+        """Shrink the wanted cap to what is left, but never so far that answers are useless."""
         if left is None or not self.rates.output:
             return wanted
         affordable = int((left - self.worst_case(0)).scaleb(6) / self.rates.output)
-        least = LEAST_OUTPUT_TOKENS + (_LEAST_THINKING_TOKENS if self.thinking else 0)
+        least = MIN_OUTPUT_TOKENS + (_MIN_THINKING_TOKENS if self.thinking else 0)
         return min(wanted, max(affordable, least))
 
     def fields(self, cap: int) -> dict[str, Any]:
         """The fields to set in the request, so that it keeps within this bound and this cap."""
         fields = dict(self.pins)
         if self.thinking and self.thinking["budget_tokens"] >= cap:
-            budget = max(cap - LEAST_OUTPUT_TOKENS, _LEAST_THINKING_TOKENS)
+            budget = max(cap - MIN_OUTPUT_TOKENS, _MIN_THINKING_TOKENS)
             fields["thinking"] = {**self.thinking, "budget_tokens": budget}
         return fields
 
@@ -133,7 +133,7 @@ class Pricing:
             rates,
             input_tokens,
             now,
-            uncapped_tokens=self.uncapped_tokens or surcharges.thinking_beside_the_cap(request),
+            uncapped_tokens=self.uncapped_tokens or surcharges.uncapped_thinking_tokens(request),
             modes=asked,
             pins=pins,
             thinking=request.get("thinking") if has_budget else None,
@@ -221,8 +221,8 @@ def _with_max_price(bound: Bound, request: Mapping[str, Any]) -> Bound:
     """Keep OpenRouter to routes below a ceiling, the request's own if it has one, and hold that."""
     routing = _as_map(request.get("provider"))
     ceiling = _as_map(routing.get("max_price"))
-    roomy = bound.rates.times(_ROUTE_MARGIN)
-    defaults = {"prompt": roomy.input, "completion": roomy.output, "request": ZERO}
+    with_margin = bound.rates.times(_ROUTE_MARGIN)
+    defaults = {"prompt": with_margin.input, "completion": with_margin.output, "request": ZERO}
     for key, rate in defaults.items():
         if amount_at(ceiling, key) is None:
             ceiling[key] = float(rate)

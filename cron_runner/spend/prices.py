@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 from typing import Any, Literal
 
-from cron_runner.spend.amounts import MOST_PLACES, TOO_LARGE, ZERO, as_number, plain
+from cron_runner.spend.amounts import MAX_PLACES, TOO_LARGE, ZERO, as_number, plain
 from cron_runner.spend.arguments import BOOLEANS, UNREADABLE, defaults, path_of, readings
 from cron_runner.spend.schema import ANY, Schema
 
@@ -129,7 +129,7 @@ class Price:
 
     @property
     def is_free(self) -> bool:
-        """A tool that reports its cost is never free, whatever its declared price."""
+        """Whether no call can cost anything. A tool that reports its cost is never free."""
         by_value = self.by.values.values() if self.by else ()
         surcharges = (plus.credits for plus in self.plus)
         return not (self.high or self.reported or any(by_value) or any(surcharges))
@@ -162,7 +162,7 @@ class Price:
         return Quote(cost, working, units)
 
     def describe(self, unit: str) -> str:
-        """The rule in words, as in `5-20 credits (per animation)`."""
+        """Describe the price, as in `5-20 credits (per animation)`."""
         ends = dict.fromkeys([plain(self.low), plain(self.high)])
         words = f"{'-'.join(ends)} {unit}"
         if self.by:
@@ -200,7 +200,7 @@ def amount_at(data: Any, path: str, *, may_be_negative: bool = False) -> Decimal
     number = as_number(look_up(data, path))
     if number is None or not number.is_finite() or number.copy_abs() >= TOO_LARGE:
         return None
-    return round(number, MOST_PLACES) if number >= 0 or may_be_negative else None
+    return round(number, MAX_PLACES) if number >= 0 or may_be_negative else None
 
 
 def _is_exactly(given: Any, name: str) -> bool:
@@ -213,7 +213,7 @@ def _is_exactly(given: Any, name: str) -> bool:
 
 
 def _is_like(given: Any, name: str) -> bool:
-    """Whether some server would."""
+    """Whether some server could take `given` for the value that the table calls `name`."""
     return given is not None and _spelling(given) == _spelling(name)
 
 

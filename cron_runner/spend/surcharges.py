@@ -126,7 +126,7 @@ def caches_for_an_hour(request: Mapping[str, Any]) -> bool:
     return any(look_up(each, "cache_control.ttl") not in (None, "5m") for each in marked)
 
 
-def thinking_beside_the_cap(request: Mapping[str, Any]) -> int:
+def uncapped_thinking_tokens(request: Mapping[str, Any]) -> int:
     """The tokens of a thinking budget that some providers count apart from the cap."""
     budgets = (look_up(request, field) for field in _THINKING_BUDGETS)
     return sum(budget for budget in budgets if type(budget) is int and budget > 0)

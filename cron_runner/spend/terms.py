@@ -61,8 +61,8 @@ class Terms:
     def unmatched(self, tools: Collection[str]) -> dict[str, str | None]:
         """The keys that name none of `tools`, each with the closest tool."""
         keys = [*self.prices, *self.forced]
-        strays = (key for key in keys if key not in tools and key != EVERY_OTHER_TOOL)
-        return {key: closest(self._bare(key), tools) for key in strays}
+        unknown = (key for key in keys if key not in tools and key != EVERY_OTHER_TOOL)
+        return {key: closest(self._bare(key), tools) for key in unknown}
 
     def in_usd(self, cost: Decimal) -> Decimal | None:
         return None if self.usd_per_unit is None else cost * self.usd_per_unit
@@ -81,8 +81,8 @@ class Terms:
         is_listed = tool in self.prices or EVERY_OTHER_TOOL in self.prices
         fault = self._misspelt_argument(tool, schema)
         is_doubtful = is_limited and tool not in self.prices
-        if is_doubtful and (stray := self._meant_for(tool, read_only, strays)):
-            fault = f"the price for '{stray}' matches no tool"
+        if is_doubtful and (key := self._meant_for(tool, read_only, strays)):
+            fault = f"the price for '{key}' matches no tool"
         return Rule(
             self.server,
             tool,

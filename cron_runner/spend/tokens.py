@@ -44,9 +44,9 @@ class Rates:
         ).scaleb(-6)
 
     def worst_case(self, input_tokens: int, output_tokens: int) -> Decimal:
-        """The cost if all of the input is of its dearest kind."""
-        dearest = max(self.input, self.cache_read, self.cache_write, self.cache_write_1h)
-        return (input_tokens * dearest + output_tokens * self.output).scaleb(-6)
+        """The cost if all of the input is of its most expensive kind."""
+        highest = max(self.input, self.cache_read, self.cache_write, self.cache_write_1h)
+        return (input_tokens * highest + output_tokens * self.output).scaleb(-6)
 
     def times(self, factor: Decimal) -> "Rates":
         return Rates(*(rate * factor for rate in vars(self).values()))

@@ -45,7 +45,7 @@ class Total:
         return sorted({server for server, _ in self.unconverted})
 
     def describe(self) -> str:
-        """Say it in words, as in `4.31 USD, plus 100 credits on meshy (no USD rate)`."""
+        """Describe the total, as in `4.31 USD, plus 100 credits on meshy (no USD rate)`."""
         converted = f"{rounded(self.usd)} {USD}"
         rest = " and ".join(
             f"{rounded(amount)} {unit} on {server}"

@@ -23,7 +23,7 @@ Kind = Literal["charge", "settlement", "adjustment", "grant"]
 UsdRate = Callable[[str, str], Decimal]
 """Gives today's `usd_per_unit` for a job and a server, or 0."""
 
-MOST_UNTALLIED_ROWS = 8
+MAX_UNTALLIED_ROWS = 8
 
 _CHAIN_TALLY_LIFE = timedelta(days=1)
 
@@ -108,7 +108,7 @@ class Charges:
         newest = self.store.value("SELECT coalesce(max(id), 0) FROM charges")
         if untallied := newest - tally.through:
             self._count(tally, budget, period, newest)
-        if save and untallied > MOST_UNTALLIED_ROWS:
+        if save and untallied > MAX_UNTALLIED_ROWS:
             self._save(key, tally, period.end if period else now + _CHAIN_TALLY_LIFE)
         spent = tally.spent
         for job, servers in tally.unrated.items():
@@ -116,7 +116,7 @@ class Charges:
         return Standing(budget, spent, period, tally.granted, tally.adjusted)
 
     def settled(self, budget: Budget, now: datetime) -> Standing:
-        """The budget's standing, less what other live runs hold for model requests in flight."""
+        """Total a budget, less what other live runs hold for model requests in flight."""
         standing = self.standing(budget, now)
         if budget.server not in (None, MODEL) or not standing.period:
             return standing
@@ -132,7 +132,7 @@ class Charges:
         return replace(standing, spent=standing.spent - sum(map(Decimal, held)))
 
     def by_server(self) -> dict[str, Decimal]:
-        """What the chain has spent."""
+        """Return what the chain has spent on each server."""
         totals: defaultdict[str, Decimal] = defaultdict(Decimal)
         rows = self.store.rows("SELECT server, cost FROM charges WHERE chain = ?", self.chain)
         for server, cost in rows:

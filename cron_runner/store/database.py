@@ -35,7 +35,7 @@ class Store:
 
     @property
     def holds_lock(self) -> bool:
-        """False once another host has taken the job's lock, while our connection was down."""
+        """Whether we hold the job's lock. Another host may take it while we are disconnected."""
         return self._locked_job is not None
 
     @contextmanager

@@ -45,18 +45,18 @@ class LogFiles:
         self._store = store
         self._folder = folder
         self._host = f"{socket.gethostname()}:{os.fsencode(folder)!r}"
-        self._level: tuple[str, int] | None = None
+        self._caught_up: tuple[str, int] | None = None
         """Today's file and the position in it, when the store last had the whole log."""
 
     def unread(self) -> list[tuple[str, Position]] | None:
         """List the files to read, oldest first. Return None if the store has lost charges."""
-        if self._level and self._level[0] == _todays_file():
-            name, reached = self._level
+        if self._caught_up and self._caught_up[0] == _todays_file():
+            name, reached = self._caught_up
             rows = self._store.rows(f"{_POSITIONS} AND file = ?", self._host, name)
             for _, offset, checksum, has_lost_rows in rows:
                 if offset >= reached and not has_lost_rows:  # so no older file is unread
                     return [(name, Position(offset, checksum))]
-        self._level = None
+        self._caught_up = None
         rows = self._store.rows(_POSITIONS, self._host)
         if any(has_lost_rows for *_, has_lost_rows in rows):
             return None
@@ -100,9 +100,9 @@ class LogFiles:
         )
 
     def note_all_read(self, ends: Mapping[str, Position]) -> None:
-        """From now on only today's file need be looked at, unless the store falls behind."""
+        """Record that the whole log is read, so that only today's file need be checked."""
         name = _todays_file()
-        self._level = (name, ends[name].offset) if name in ends else None
+        self._caught_up = (name, ends[name].offset) if name in ends else None
 
     def start_over(self) -> None:
         """Have every host read its whole log again, and every budget count its rows again."""

@@ -19,7 +19,7 @@ def pause(store: Store, job: str, reason: str) -> None:
 
 
 def unpause(store: Store, job: str, now: datetime) -> None:
-    """`EVERY_JOB` lifts every pause. The slots that fell inside a pause are not owed."""
+    """Lift a pause, or with `EVERY_JOB` all of them. Slots inside a pause are not owed."""
     with store.transaction():
         paused = {name for (name,) in store.rows("SELECT job FROM pauses")}
         for name in paused if job == EVERY_JOB else paused & {job}:
@@ -31,6 +31,7 @@ def unpause(store: Store, job: str, now: datetime) -> None:
 
 
 def count_failure(store: Store, job: str) -> int:
+    """Record a failure, and return how many the job has had in a row."""
     with store.transaction():
         store.run(
             "INSERT INTO failures VALUES (?, 1) "

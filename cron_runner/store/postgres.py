@@ -37,9 +37,9 @@ class Postgres:
         self._closed = threading.Event()
 
     def connect(self) -> None:
-        patience = RECONNECT_SECONDS if self._is_open else 0
+        retry_seconds = RECONNECT_SECONDS if self._is_open else 0
         self.close()
-        self._connection = self._dial(until=time.monotonic() + patience)
+        self._connection = self._connect_with_retries(until=time.monotonic() + retry_seconds)
         self._is_open, self._closed = True, threading.Event()
         threading.Thread(target=self._watch, args=[self._closed], daemon=True).start()
         self.execute(_SESSION)
@@ -69,10 +69,10 @@ class Postgres:
         return {name for (name,) in self.execute(sql)}
 
     def verify(self) -> None:
-        """The server looks after its own files."""
+        """Do nothing: the server checks its own files."""
 
     def set_aside(self) -> None:
-        """Other hosts' spend is in the tables that remain, so they stay."""
+        """Do nothing: the tables that remain hold other hosts' spend."""
 
     def try_lock(self, job: str) -> bool:
         [(locked,)] = self.execute("SELECT pg_try_advisory_lock(?)", [_key(f"job {job}")])
@@ -87,7 +87,7 @@ class Postgres:
             self._closed.set()
             self._connection.close()
 
-    def _dial(self, until: float) -> psycopg.Connection[Any]:
+    def _connect_with_retries(self, until: float) -> psycopg.Connection[Any]:
         while True:
             try:
                 return psycopg.connect(self._url, autocommit=True, connect_timeout=10)
@@ -109,7 +109,7 @@ class Postgres:
             self._deadline = None
 
     def _watch(self, closed: threading.Event) -> None:
-        """Hang up on a frozen server: its socket stays open, and psycopg would wait for good."""
+        """Disconnect from a frozen server, for which psycopg would wait forever."""
         while not closed.wait(1):
             if (deadline := self._deadline) and time.monotonic() > deadline:
                 with (

@@ -9,7 +9,7 @@ from cron_runner.spend.amounts import plain
 from cron_runner.store.database import Store
 
 RUNNING = "running"
-MOST_ANSWER = 100_000
+MAX_ANSWER_LENGTH = 100_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def finish(
 ) -> None:
     """Save the final status of a run that is marked running. `spend` has amounts and units."""
     words = ", ".join(f"{plain(amount)} {unit}" for amount, unit in spend)
-    kept = answer and answer[:MOST_ANSWER].replace("\0", "")
+    kept = answer and answer[:MAX_ANSWER_LENGTH].replace("\0", "")
     store.run(
         "UPDATE runs SET status = ?, spend = ?, answer = ? WHERE run_id = ? AND status = ?",
         *(status, words, kept, run_id, RUNNING),
@@ -69,7 +69,7 @@ def latest(store: Store, job: str) -> RunState | None:
 
 
 def last_answers(store: Store, job: str, count: int) -> list[RunState]:
-    """Good runs that had something to say, newest first."""
+    """Return the latest good runs that gave an answer, newest first."""
     return _select(
         store, "job = ? AND answer IS NOT NULL ORDER BY started_at DESC LIMIT ?", job, count
     )

@@ -45,7 +45,7 @@ def pending(store: Store, job: Job, now: datetime, queued: timedelta) -> Due:
 
 
 def claim(store: Store, job: Job, found: Due, now: datetime) -> None:
-    """Call this in the transaction that found what is due."""
+    """Mark what is due as handled. Call this in the transaction that found it."""
     if found.slot:
         take(store, job.name, found.slot)
     store.run("UPDATE schedules SET handled_through = ? WHERE job = ?", now.timestamp(), job.name)

@@ -35,7 +35,7 @@ class Sqlite:
         self._connection.execute("PRAGMA synchronous = NORMAL")
 
     def is_connected(self) -> bool:
-        """SQLite would go on using a file that was deleted or replaced, apart from other runs."""
+        """Whether the open file is still the store. SQLite would go on using a deleted one."""
         return self._opened_inode is not None and self._opened_inode == self._inode()
 
     def is_damage(self, error: Exception) -> bool:

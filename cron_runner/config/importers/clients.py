@@ -23,7 +23,7 @@ def included_servers(path: Path) -> dict[str, Layer]:
 
 
 def _project_of(path: Path) -> Path | None:
-    """The folder in which the file's own client would start the servers."""
+    """Return the folder in which the file's own client would start the servers."""
     if path.parent.name in (".vscode", ".cursor"):
         return path.parent.parent
     return path.parent if path.name == ".mcp.json" else None
@@ -35,7 +35,7 @@ def _layer(node: Node, project: Path | None) -> Layer:
     keys = dict(without_foreign_keys(node, ServerEntry.model_fields, COST_KEYS).entries)
     keys.pop("sandbox", None)  # the other client's own, which must not lift ours
     if str(node["disabled"].value).lower() == "true":
-        keys["enabled"] = node["disabled"].holding("false")
+        keys["enabled"] = node["disabled"].with_value("false")
     if not node["serverUrl"].is_unset:
         keys["url"] = node["serverUrl"]
     if not node["envFile"].is_unset and node["env"].is_unset:
@@ -43,4 +43,4 @@ def _layer(node: Node, project: Path | None) -> Layer:
         keys["env"] = replace(node["envFile"], fault=remedy, is_expanded=True)
     if project and "command" in keys:
         keys.setdefault("cwd", Node(str(project), node.place))
-    return Layer(node.holding(keys), workspace(project) if project else {})
+    return Layer(node.with_value(keys), workspace(project) if project else {})

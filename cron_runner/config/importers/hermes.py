@@ -27,17 +27,17 @@ def default_model(config: Node) -> Node:
 def model_layer(model: Node, variables: Variables) -> Node:
     """Rewrite a `model` value as a map of the keys that it sets, under our names."""
     if isinstance(model.value, str) and not model.fault:
-        return model.holding({"name": model})
+        return model.with_value({"name": model})
     keys = {
         _MODEL_ALIASES.get(key, key): node
         for key, node in model.entries.items()
         if not node.is_unset or key not in _MODEL_KEYS or key in ModelEntry.never_empty
     }
     if variable := keys.pop("key_env", None):
-        keys.setdefault("api_key", variable.holding(f"${{{variable.value}}}"))
+        keys.setdefault("api_key", variable.with_value(f"${{{variable.value}}}"))
     if "api" in keys and (api := _APIS.get(str(variables.expand(keys["api"]).value).lower())):
-        keys["api"] = keys["api"].holding(api)
-    return model.holding(keys)
+        keys["api"] = keys["api"].with_value(api)
+    return model.with_value(keys)
 
 
 def provider_keys(config: Node, variables: Variables, name: str) -> dict[str, Node]:
@@ -49,7 +49,7 @@ def provider_keys(config: Node, variables: Variables, name: str) -> dict[str, No
         if name in (label.lower(), str(entry["name"].value).lower().replace(" ", "-")):
             known = entry.only(_PROVIDER_ALIASES).entries
             keys = {_PROVIDER_ALIASES[key]: node for key, node in known.items()}
-            return model_layer(entry.holding(keys), variables).entries
+            return model_layer(entry.with_value(keys), variables).entries
     return {}
 
 

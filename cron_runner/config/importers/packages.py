@@ -70,7 +70,7 @@ class Package:
 
 
 def load_package(folder: Path, data_root: Path) -> Package:
-    """A fault in one server's entry goes into that server's layer. Any other is raised."""
+    """Read a package. An error in a server's entry goes in its layer, and any other is raised."""
     root = folder.resolve()
     manifest = _document(root, "plugin")
     name = validate(_Manifest, manifest.only(_Manifest.model_fields)).name
@@ -82,15 +82,15 @@ def load_package(folder: Path, data_root: Path) -> Package:
         ignored.append(manifest["extensions"])
     warnings = [node.problem("is not part of a manifest, and is ignored") for node in ignored]
     entries, extras = _server_entries(root), _extension(manifest)
-    for stray in extras.keys() - entries.keys():
-        raise extras[stray].error(f"is not in mcp.json{suggestion(stray, entries)}")
+    for unknown in extras.keys() - entries.keys():
+        raise extras[unknown].error(f"is not in mcp.json{suggestion(unknown, entries)}")
     places = {"PLUGIN_ROOT": str(root), "PLUGIN_DATA": str(data_root.resolve() / name)}
     layers = {key: _layer(node, extras.get(key), places) for key, node in entries.items()}
     return Package(name, layers, warnings)
 
 
 def server_names(folder: Path) -> list[str]:
-    """The servers that even a broken package is seen to declare."""
+    """Return the servers that a package declares, even if it is broken."""
     try:
         return list(files.read(folder / "mcp.json")["mcpServers"].entries)
     except ConfigError:
@@ -155,7 +155,7 @@ def _local(entry: Node, places: dict[str, str]) -> dict[str, Node]:
     if not start:
         raise entry["cwd"].error("must start with ./, ${PLUGIN_ROOT} or ${PLUGIN_DATA}")
     keys["cwd"] = _inside(places[start[1] or "PLUGIN_ROOT"], fill(local.cwd), entry["cwd"])
-    keys["args"] = entry["args"].with_text(lambda node, text: node.holding(fill(text)))
+    keys["args"] = entry["args"].with_text(lambda node, text: node.with_value(fill(text)))
     return keys
 
 
@@ -163,7 +163,7 @@ def _inside(base: str, path: str, node: Node) -> Node:
     resolved = Path(base, path).resolve()
     if not resolved.is_relative_to(base):
         raise node.error(f"{node.value!r} leads out of the package; keep it inside")
-    return node.holding(str(resolved))
+    return node.with_value(str(resolved))
 
 
 def _remote(entry: Node) -> dict[str, Node]:

@@ -14,9 +14,9 @@ import yaml
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse.nodes import Node, Unquoted
 
-MOST_BYTES = 4 * 2**20
-MOST_DEPTH = 32
-MOST_VALUES = 200_000
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//.*|/\*(?s:.*?)(?:\*/|\Z)')
@@ -26,9 +26,9 @@ _BARE_SCHEDULE = re.compile(r"^[ \t]*schedule:[ \t]*([*@][^#\r\n]*?)\s*(#.*)?$",
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise ConfigError.at(Place(path), f"is over {MOST_BYTES // 2**20} MiB; split it up")
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigError.at(Place(path), f"is over {MAX_BYTES // 2**20} MiB; split it up")
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise ConfigError.at(Place(path), f"cannot be read: {error.strerror}") from None
@@ -50,7 +50,7 @@ def read(path: Path) -> Node:
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON is YAML, trailing commas too, but for comments, tabs and surrogate pairs."""
+    """Rewrite the parts of JSON that are not YAML: comments, tabs and surrogate pairs."""
 
     def rewrite(found: re.Match[str]) -> str:
         if not found[0].startswith('"'):
@@ -154,10 +154,10 @@ class _Tree:
         self._values += values
         self._deepest = max(self._deepest, depth)
         where = replace(place, key="")
-        if depth > MOST_DEPTH:
-            raise ConfigError.at(where, f"is nested over {MOST_DEPTH} levels deep; flatten it")
-        if self._values > MOST_VALUES:
-            raise ConfigError.at(where, f"has over {MOST_VALUES:,} values, aliases included")
+        if depth > MAX_DEPTH:
+            raise ConfigError.at(where, f"is nested over {MAX_DEPTH} levels deep; flatten it")
+        if self._values > MAX_VALUES:
+            raise ConfigError.at(where, f"has over {MAX_VALUES:,} values, aliases included")
 
 
 def _scalar(event: yaml.ScalarEvent) -> str | None:

@@ -40,16 +40,16 @@ class Node:
         return found or Node(None, self.place.child(key))
 
     def only(self, keys: Collection[str]) -> "Node":
-        return self.holding({key: node for key, node in self.entries.items() if key in keys})
+        return self.with_value({key: node for key, node in self.entries.items() if key in keys})
 
     def without(self, keys: Collection[str]) -> "Node":
         return self.only(self.entries.keys() - keys)
 
-    def holding(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
+    def with_value(self, value: "str | list[Node] | dict[str, Node]") -> "Node":
         return replace(self, value=value)
 
     def find(self, path: Sequence[str | int]) -> "Node":
-        """The node at `path` or, where the path leaves the file, the last one on the way."""
+        """Return the node at `path`, or the last one on the way that exists."""
         node = self
         for step in path:
             if isinstance(node.value, dict) and step in node.value:
@@ -63,9 +63,11 @@ class Node:
     def with_text(self, change: Callable[["Node", str], "Node"]) -> "Node":
         match self.value:
             case dict(entries):
-                return self.holding({key: node.with_text(change) for key, node in entries.items()})
+                return self.with_value(
+                    {key: node.with_text(change) for key, node in entries.items()}
+                )
             case list(items):
-                return self.holding([node.with_text(change) for node in items])
+                return self.with_value([node.with_text(change) for node in items])
             case str(text):
                 return change(self, text)
         return self

@@ -52,6 +52,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def validate(kind: type[S], node: Node) -> S:
+    """Build settings from a node, or raise `ConfigError` with all of its problems."""
     faults = node.faults()
     try:
         settings = kind.model_validate(node.data() if not node.is_unset else {})
@@ -64,8 +65,8 @@ def validate(kind: type[S], node: Node) -> S:
     return settings
 
 
-def salvage(kind: type[S], node: Node) -> tuple[S, list[Problem]]:
-    """The settings of the keys that are sound, and the problems of the others."""
+def validate_partly(kind: type[S], node: Node) -> tuple[S, list[Problem]]:
+    """Return the settings of the valid keys, and the problems of the others."""
     try:
         return validate(kind, node), []
     except ConfigError as error:

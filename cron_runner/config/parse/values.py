@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from cron_runner.config.parse.nodes import Unquoted
 from cron_runner.schedule.durations import parse_duration
-from cron_runner.spend.amounts import MOST_PLACES, TOO_LARGE, tidy
+from cron_runner.spend.amounts import MAX_PLACES, TOO_LARGE, tidy
 from cron_runner.spend.spelling import closest
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ def _is_number(value: Any) -> bool:
 def amount(value: Any) -> Decimal:
     if not _is_number(value) or (number := Decimal(value)) < 0:
         raise ValueError("write a number, 0 or more, such as 20 or 0.05")
-    if number >= TOO_LARGE or number != round(number, MOST_PLACES):
-        raise ValueError(f"write a number below 10^15, with at most {MOST_PLACES} decimal places")
+    if number >= TOO_LARGE or number != round(number, MAX_PLACES):
+        raise ValueError(f"write a number below 10^15, with at most {MAX_PLACES} decimal places")
     return tidy(number)
 
 
@@ -76,7 +76,7 @@ def _url(text: str) -> str:
 
 
 def _json(value: Any) -> Any:
-    """YAML 1.2's reading of scalars, under which `no` and `1:30` stay text."""
+    """Read scalars as YAML 1.2 does, under which `no` and `1:30` stay text."""
     if isinstance(value, dict):
         return {key: _json(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -111,7 +111,7 @@ def _no_nul(text: str) -> str:
 
 
 def parsed(parse: Callable[[Any], Any], written: Any) -> PlainValidator:
-    """`written` is what users may write, for the JSON Schema."""
+    """Make a validator from a parser. `written` is what users may write, for the JSON Schema."""
     return PlainValidator(parse, json_schema_input_type=written)
 
 

@@ -1,4 +1,4 @@
-"""Stacks the entries that name one server: package, `include`, config.yaml, job."""
+"""Merges the entries that name one server: package, `include`, config.yaml, job."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -41,12 +41,13 @@ class Layer:
 
 
 def is_misspelt_override(layers: Sequence[Layer]) -> bool:
+    """Whether the layers set costs or trust for a server that none of them defines."""
     is_whole = any(layer.connects or layer.problems for layer in layers)
     return not is_whole and any(layer.sets(*_GUARD_KEYS) for layer in layers)
 
 
 @dataclass(frozen=True)
-class Stacker:
+class ServerResolver:
     home: Path
     variables: Variables
     model_keys: Collection[str]
@@ -56,14 +57,14 @@ class Stacker:
     work_dir: Path | None = None
     """The job's own folder. None where servers are checked with no job."""
 
-    def stack(self, name: str, layers: Sequence[Layer]) -> Server:
+    def resolve(self, name: str, layers: Sequence[Layer]) -> Server:
         withheld: list[str] = []
         entries = self._validate(layers, _parts_in_force(layers), withheld)
         connector = next((layer for layer in reversed(layers) if layer.connects), None)
         package = connector.context if connector and connector.is_package else {}
         entry = _merge(entries)
         entry = entry.model_copy(update={"env": {**entry.env, **package}})
-        prices, dropped = _fold_prices(entries)
+        prices, dropped = _merge_prices(entries)
         _check(name, entry, prices, layers)
         _note_secrets(entry, self.variables.secrets)
         if self.work_dir and entry.cwd is None:
@@ -82,7 +83,7 @@ class Stacker:
         )
 
     def terms(self, name: str, layers: Sequence[Layer]) -> Terms:
-        """The cost keys alone, which need none of the server's secrets."""
+        """Merge the cost keys alone, which need none of the server's secrets."""
         entries = self._validate(layers, [layer.node.only(_PRICE_KEYS) for layer in layers], [])
         return self._terms(name, entries)
 
@@ -110,10 +111,10 @@ class Stacker:
                 withheld.append(name)
             else:
                 env[name] = value
-        return node.holding(node.entries | {"env": node["env"].holding(env)})
+        return node.with_value(node.entries | {"env": node["env"].with_value(env)})
 
     def _terms(self, name: str, entries: Sequence[ServerEntry]) -> Terms:
-        entry, (prices, _) = _merge(entries), _fold_prices(entries)
+        entry, (prices, _) = _merge(entries), _merge_prices(entries)
         implied_rate = Decimal(1) if entry.cost_unit == USD else None
         prefix = f"{name}/"
         allowed = (each.removeprefix(prefix) for each in self.approved if each.startswith(prefix))
@@ -123,7 +124,7 @@ class Stacker:
             entry.spend_limit or None,
             entry.usd_per_unit if "usd_per_unit" in entry.model_fields_set else implied_rate,
             prices,
-            _fold_arguments(entries),
+            _merge_arguments(entries),
             trusted=entry.trust == "full",
             approved=(*entry.approve, *allowed),
             max_repeats=entry.max_repeats,
@@ -131,7 +132,7 @@ class Stacker:
 
 
 def _parts_in_force(layers: Sequence[Layer]) -> list[Node]:
-    """Each layer less what a later one replaces. Price keys stay, so that all are checked."""
+    """Strip from each layer what a later one replaces. Price keys stay, so all are checked."""
     parts: list[Node] = []
     replaced: set[str] = set()
     for layer in reversed(layers):
@@ -150,8 +151,8 @@ def _merge(entries: Sequence[ServerEntry]) -> ServerEntry:
     return entries[0].model_copy(update=chosen)
 
 
-def _fold_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tuple[str, ...]]:
-    """The final table, and the tools whose inherited prices it has lost."""
+def _merge_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tuple[str, ...]]:
+    """Return the merged price table, and the tools whose inherited prices it has lost."""
     prices: dict[str, Price] = {}
     once_priced: dict[str, Price] = {}
     for entry in entries:
@@ -163,7 +164,7 @@ def _fold_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tupl
     return prices, tuple(tool for tool in once_priced if tool not in prices)
 
 
-def _fold_arguments(entries: Sequence[ServerEntry]) -> dict[str, Forced]:
+def _merge_arguments(entries: Sequence[ServerEntry]) -> dict[str, Forced]:
     """Merge the forced arguments, tool by tool and key by key."""
     forced: dict[str, Forced] = {}
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Stacks the model's layers, and works out the endpoint and the prices that they come to."""
+"""Merges the model's layers, and works out the endpoint and the prices that they come to."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ from cron_runner.spend.tokens import FREE_OF_CHARGE
 from cron_runner.spend.usage import ApiName
 
 # Words that people give to a local server, which wants a key but checks none.
-_STAND_IN_KEYS = {*PROVIDERS, "lmstudio", "anything", "placeholder", "unused", "ignored"}
+_PLACEHOLDER_KEYS = {*PROVIDERS, "lmstudio", "anything", "placeholder", "unused", "ignored"}
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,14 @@ def resolve_model(
     for layer in layers:
         with collected_in(problems):  # the limit outlives its layer, and so must a typo of it
             validate(ModelEntry, variables.expand(without_foreign_keys(layer, (), ["spend_limit"])))
-        keys = _stacked(keys, layer.entries)
+        keys = _merge(keys, layer.entries)
     provider = _text(keys, "provider").lower()
     named = {}
     if provider not in ("", "auto", *PROVIDERS):
         named = provider_keys(provider.removeprefix("custom:"))
     if "base_url" in keys and _origin(keys, variables) != _origin(named, variables):
         named.pop("api_key", None)  # it is for that provider's own address
-    node = layers[-1].holding(named | keys)
+    node = layers[-1].with_value(named | keys)
     with collected_in(problems):
         entry = validate(ModelEntry, variables.expand(node))
     if problems:
@@ -83,8 +83,8 @@ def _text(keys: dict[str, Node], key: str) -> str:
     return str(keys[key].value) if key in keys else ""
 
 
-def _stacked(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
-    """A price must never follow the job to another model, nor a key to another endpoint."""
+def _merge(below: dict[str, Node], above: dict[str, Node]) -> dict[str, Node]:
+    """Merge two layers. No price carries over to another model, nor a key to another URL."""
     name, old_name = _text(above, "name"), _text(below, "name")
     is_same_model = name in ("", old_name, f"{_text(below, 'provider')}/{old_name}")
     fills_a_blank = not old_name and name.partition("/")[0].lower() not in PROVIDERS
@@ -116,7 +116,7 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
             raise node.error(variables.unset(provider.key_variables[0]), is_absence=True)
     variables.secrets.add_endpoint("base_url", base_url)
     variables.secrets.add_passed("params", entry.params)
-    if api_key and api_key.lower() not in _STAND_IN_KEYS:
+    if api_key and api_key.lower() not in _PLACEHOLDER_KEYS:
         variables.secrets.add("api_key", api_key)
     api = entry.api or provider.api
     pricing = pricing_for(entry, name, provider_name, base_url, api)
@@ -141,7 +141,7 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
 
 
 def _unbounded(pricing: Pricing, request: Mapping[str, Any], node: Node) -> Problem | None:
-    """The first thing in the model's name or `params` that no hold can bound."""
+    """Return a problem for the first part of the name or `params` whose cost has no bound."""
     unknowns = pricing.bound(request, 0, datetime.now(UTC)).unknowns
     if not unknowns:
         return None
@@ -154,7 +154,7 @@ def _unbounded(pricing: Pricing, request: Mapping[str, Any], node: Node) -> Prob
 
 
 def _identify(entry: ModelEntry, node: Node) -> tuple[str, str]:
-    """The provider, and the name by which it knows the model."""
+    """Return the provider, and the name by which it knows the model."""
     provider = entry.provider.lower().removeprefix("custom:")
     prefix, _, rest = entry.name.partition("/")
     if provider not in PROVIDERS and entry.base_url and provider != "openai-codex":

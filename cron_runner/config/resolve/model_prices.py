@@ -42,7 +42,7 @@ def pricing_for(
         price = _own_rates(entry.price, is_asked_to_cache(provider, name, api))
     elif PROVIDERS[provider].is_free and not _is_ollama_cloud(name, provider, host):
         price = FREE_OF_CHARGE
-    elif not _hosts_tariff(name, provider, url):
+    elif not _tariff_at_host(name, provider, url):
         return None
     tariff = partial(_nearest_tariff, name, provider, url)
     is_router = provider == "openrouter" or is_under(host, "openrouter.ai")
@@ -103,7 +103,7 @@ def _is_ollama_cloud(name: str, provider: str, host: str) -> bool:
     return bool(has_cloud_name) or is_under(host, "ollama.com")
 
 
-def _hosts_tariff(name: str, provider: str, url: str) -> "ListedTariff | None":
+def _tariff_at_host(name: str, provider: str, url: str) -> "ListedTariff | None":
     """The list's prices for the model, if this host can be taken to charge them."""
     # The list takes longer to load than the rest of the config.
     from cron_runner.config.resolve.price_list import listed_tariff, seller_at
@@ -127,4 +127,4 @@ def _nearest_tariff(name: str, provider: str, url: str) -> "ListedTariff | None"
     from cron_runner.config.resolve.price_list import listed_tariff
 
     named = PROVIDERS[provider].price_list_id
-    return _hosts_tariff(name, provider, url) or listed_tariff(name, named)
+    return _tariff_at_host(name, provider, url) or listed_tariff(name, named)

@@ -24,7 +24,7 @@ class ListedTariff:
     model: ModelInfo
 
     def rates(self, input_tokens: int, at: datetime, modes: Modes) -> Rates:
-        """The list's own `calc_price` gives a cost, where a hold needs the rates."""
+        """Return the rates, which a hold needs. The list's own `calc_price` gives only a cost."""
         prices = self.prices(at, modes)
 
         def rate(kind: str, otherwise: Decimal) -> Decimal:
@@ -54,7 +54,7 @@ class ListedTariff:
 
 
 def seller_at(url: str) -> str | None:
-    """The list's name for the provider at this URL, if the list has that very host's prices."""
+    """Return the list's name for the provider at this URL, if it has that host's prices."""
     host = host_of(url)
     for provider in get_snapshot().providers:
         match = re.match(provider.api_pattern, url.lower())
@@ -66,7 +66,7 @@ def seller_at(url: str) -> str | None:
 
 
 def listed_tariff(name: str, seller: str | None) -> ListedTariff | None:
-    """The seller's prices for a model or, with no seller, its maker's."""
+    """Return the seller's prices for a model or, with no seller, its maker's."""
     name, now = name.lower(), datetime.now(UTC)
     try:
         _, model = get_snapshot().find_provider_model(name, None, seller, None)
@@ -77,11 +77,11 @@ def listed_tariff(name: str, seller: str | None) -> ListedTariff | None:
     is_priced = name.endswith(":free") or tariff.rates(0, now, {}).output > 0
     prices = tariff.prices(now, {})
     has_other_fees = any(map(prices.get, ("requests_kcount", "output_reasoning_mtok")))
-    return tariff if is_priced and not has_other_fees and _is_really(model, name) else None
+    return tariff if is_priced and not has_other_fees and _is_exact_match(model, name) else None
 
 
-def _is_really(model: ModelInfo, name: str) -> bool:
-    """The list matches by prefix, which would give a new, dearer model an old one's price."""
+def _is_exact_match(model: ModelInfo, name: str) -> bool:
+    """Whether the entry is for this very model. The list also matches newer ones by prefix."""
     stem = _RELEASE_SUFFIX.sub("", name)
     matches_any_suffix = model.is_match(f"{name}-made-up")
     return not matches_any_suffix or stem == model.id.lower() or not model.is_match(stem[:-1])

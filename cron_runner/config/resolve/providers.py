@@ -46,7 +46,7 @@ KEY_VARIABLES = frozenset(name for each in PROVIDERS.values() for name in each.k
 
 
 def provider_at(url: str) -> str:
-    """The hosted provider that a URL belongs to. Anything on loopback may be a proxy."""
+    """Return the hosted provider at a URL, or "custom". Anything on loopback may be a proxy."""
     hosted = (name for name, each in PROVIDERS.items() if each.key_variables and each.owns(url))
     return next(hosted, "custom")
 

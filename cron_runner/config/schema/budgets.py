@@ -27,7 +27,7 @@ class BudgetEntry(Settings):
     resets_on: Annotated[int, Field(ge=1, le=31)] = 1
 
     @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    def _check_keys(self) -> Self:
         if "resets_on" in self.model_fields_set and self.per != "month":
             raise ValueError("`resets_on` is a day of the month, so it needs `per: month`")
         if "server" in self.model_fields_set and not self.server:
@@ -39,8 +39,8 @@ class BudgetEntry(Settings):
         return Budget(self.limit, self.per, zone, self.server or None, job, unit, self.resets_on)
 
 
-def idle(budget: Budget, node: Node, servers: Mapping[str, Terms]) -> Iterator[Problem]:
-    """Whether the budget names a server that can spend nothing."""
+def server_problems(budget: Budget, node: Node, servers: Mapping[str, Terms]) -> Iterator[Problem]:
+    """Yield a problem if the budget names a server that is unknown or free."""
     if budget.server in (None, MODEL):
         return
     if budget.server not in servers:
@@ -51,8 +51,10 @@ def idle(budget: Budget, node: Node, servers: Mapping[str, Terms]) -> Iterator[P
         yield node["server"].problem(f"'{budget.server}' has no prices; give it `tool_costs`")
 
 
-def escapes(budget: Budget, node: Node, terms: Terms, shared: Terms | None) -> Iterator[Problem]:
-    """Whether a job's server would get past the budget. `shared` is the server without the job."""
+def coverage_problems(
+    budget: Budget, node: Node, terms: Terms, shared: Terms | None
+) -> Iterator[Problem]:
+    """Yield each way that a job's server evades the budget. `shared` is config.yaml's version."""
     if not budget.server and terms.is_priced and terms.usd_per_unit is None:
         yield node.problem(
             f"counts USD, but '{terms.server}' has no `usd_per_unit`; add it (0 exempts the server)"

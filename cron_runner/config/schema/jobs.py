@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from cron_runner.config.errors import ConfigError, Place, Problem
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.parse.settings import Settings, salvage
+from cron_runner.config.parse.settings import Settings, validate_partly
 from cron_runner.config.parse.values import (
     AnyCase,
     JsonMap,
@@ -84,7 +84,7 @@ class JobEntry(Settings):
 
 @dataclass(frozen=True)
 class Job:
-    """A job as far as its file is sound, so that even a broken one is scheduled and reported."""
+    """The valid part of a job file, so that even a broken job is scheduled and reported."""
 
     name: str
     path: Path
@@ -99,12 +99,12 @@ class Job:
 
     @property
     def schedule(self) -> Schedule | None:
-        """None unless the job is to run by itself."""
+        """The schedule, or None if the job has none or is disabled."""
         return self.written_schedule if self.entry.enabled else None
 
     @property
     def is_unreadable(self) -> bool:
-        """Too broken to say when it is due. Every wake-up of it fails, so that someone hears."""
+        """Whether errors hide when the job is due. Each wake-up then fails, so it is noticed."""
         return bool(self.problems and self.entry.enabled and not self.schedule)
 
     @property
@@ -120,13 +120,13 @@ class Job:
 def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
     node = Node({}, Place(path, 1))
     try:
-        node = node.holding(files.read(path).entries)
+        node = node.with_value(files.read(path).entries)
     except ConfigError as error:
         entry, problems = JobEntry(), error.problems
     else:
         expanded = variables.expand(node.only(["notify", "ping_url"])).entries
         own = node.without(["model", "mcp_servers"]).entries | expanded
-        entry, problems = salvage(JobEntry, node.holding(own))
+        entry, problems = validate_partly(JobEntry, node.with_value(own))
         if node["prompt"].is_unset and node["steps"].is_unset:
             problems.append(node.problem("needs a `prompt` or `steps`; add one"))
     note_secret_urls(variables, entry.notify, ping_url=entry.ping_url)

@@ -35,8 +35,8 @@ def _params(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _surcharges(factors: dict[str, dict[str, Decimal]]) -> dict[str, dict[str, Decimal]]:
-    if strays := factors.keys() - STANDARD_MODES.keys():
-        raise ValueError(f"`{min(strays)}` sets no rate; write one of {', '.join(STANDARD_MODES)}")
+    if unknown := factors.keys() - STANDARD_MODES.keys():
+        raise ValueError(f"`{min(unknown)}` sets no rate; write one of {', '.join(STANDARD_MODES)}")
     return factors
 
 
