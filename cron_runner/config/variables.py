@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from dotenv.parser import parse_stream
-
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse.files import read_text
 from cron_runner.config.parse.nodes import Node
@@ -86,6 +84,8 @@ def names_in(node: Node) -> set[str]:
 def _read_dotenv(path: Path) -> dict[str, str]:
     if not os.path.exists(path):
         return {}
+    from dotenv.parser import parse_stream  # 2 ms, which would be paid on every wake-up
+
     values = {}
     for binding in parse_stream(io.StringIO(read_text(path), newline=None)):
         if binding.error:
