@@ -119,9 +119,9 @@ def audit(
 
 def _print(tally: "Tally", by: list[str], listing: "Detail | None", form: str) -> None:
     from cron_runner.audit.listings import ADJUSTMENT_COLUMNS, REFUSAL_COLUMNS
-    from cron_runner.audit.spreadsheet import as_csv
     from cron_runner.audit.tally import columns
     from cron_runner.cli.audit_tables import print_adjustments, print_refusals, print_spend
+    from cron_runner.cli.output import as_csv
 
     if form == "html":
         from cron_runner.audit.page import as_html

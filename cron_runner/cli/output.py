@@ -1,7 +1,9 @@
-"""Tables and JSON on stdout."""
+"""Tables, JSON and CSV on stdout."""
 
+import csv
+import io
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from typing import Any
@@ -10,7 +12,7 @@ import click
 import msgspec
 
 from cron_runner.redaction import printable
-from cron_runner.spend.amounts import rounded, tidy_all
+from cron_runner.spend.amounts import plain, rounded, tidy_all
 
 MOST_STYLED_ROWS = 1000
 """rich takes about a millisecond a row."""
@@ -22,6 +24,26 @@ STYLES |= dict.fromkeys(["failed", "timed_out", "interrupted", "error", "unbound
 def print_json(data: Any) -> None:
     encoded = msgspec.json.Encoder(decimal_format="number").encode(tidy_all(data))
     click.echo(msgspec.json.format(encoded, indent=2))
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return plain(value)
+    if isinstance(value, list):
+        value = " ".join(value)
+    if isinstance(value, str):
+        # A server chooses its tools' names, and a spreadsheet would run one that is a formula.
+        is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith("\t")
+        return printable(f"'{value}" if is_formula else value)
+    return value
 
 
 def print_table(

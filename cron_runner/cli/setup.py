@@ -1,4 +1,4 @@
-"""Commands for before the first run: `init`, `check`, `plugins`, `schema`, `completion`."""
+"""Commands for before the first run: `init`, `check`, `plugins` and `schema`."""
 
 import json
 import shlex
@@ -180,17 +180,4 @@ def schema(kind: str) -> None:
     print_json(file_schemas()[kind])
 
 
-@click.command()
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-def completion(shell: str) -> None:
-    """Print the completion script for both commands: eval "$(cron-runner completion bash)"."""
-    from click.shell_completion import get_completion_class
-
-    completer = get_completion_class(shell)
-    assert completer
-    for name in "cron-runner", "run-job":
-        variable = f"_{name.upper().replace('-', '_')}_COMPLETE"
-        click.echo(completer(click.Command(name), {}, name, variable).source())
-
-
-COMMANDS = [init, check, plugins, schema, completion]
+COMMANDS = [init, check, plugins, schema]

@@ -1,19 +1,17 @@
-"""Commands about budgets: `budgets`, `adjust` and `grant`."""
+"""The operator's commands that write to the log: `adjust`, `grant`, `pause` and `unpause`."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from cron_runner.cli import common
-from cron_runner.cli.output import bar, local_time, print_json, print_table
+from cron_runner.cli.reports import _all_budgets, _print_budgets
 from cron_runner.spend.amounts import ZERO
 
 if TYPE_CHECKING:
-    from cron_runner.spend.budgets import Budget
-    from cron_runner.state.directory import StateDir
+    from cron_runner.config.home import Home
+
 
 MOST_REASON = 500
 
@@ -37,19 +35,6 @@ def _reason(text: str) -> str:
 
 
 _reason_option = click.option("--reason", type=_reason, required=True, help="Why, for the audit.")
-
-
-@click.command()
-@common.json_option
-@common.home_option
-def budgets(as_json: bool) -> None:
-    """Show each budget: how much is used, what is left, and when it resets."""
-    from cron_runner.entry import open_state
-
-    with common.open_home() as home:
-        home.require_jobs_folder()
-        with open_state(home) as state:
-            _print_budgets(state, _all_budgets(state), as_json)
 
 
 @click.command()
@@ -115,45 +100,56 @@ def grant(job: str | None, server: str | None, amount: Decimal, reason: str) -> 
             )
 
 
-def _all_budgets(state: "StateDir") -> list["Budget"]:
-    from cron_runner.config.check import all_budgets
-
-    found = list(all_budgets(state.home))
-    state.replay.catch_up()
-    return state.in_budget_zone(found)
+_job_or_all = click.argument(
+    "name", metavar="[JOB]", required=False, shell_complete=common.complete_job
+)
+_all_option = click.option("--all", "every_job", is_flag=True, help="Every job.")
 
 
-def _print_budgets(state: "StateDir", found: Sequence["Budget"], as_json: bool = False) -> None:
-    from cron_runner.config.known_terms import KnownTerms
-    from cron_runner.store.charges import Charges
+@click.command()
+@_job_or_all
+@_all_option
+@common.home_option
+def pause(name: str | None, every_job: bool) -> None:
+    """Stop a job from running. A live run ends before its next paid call."""
+    from cron_runner.entry import open_state
+    from cron_runner.state.adjustments import editing
 
-    charges, now = Charges(state.store, KnownTerms(state.home).usd_rate), datetime.now(UTC)
-    standings = [charges.standing(budget, now) for budget in found]
-    rows: list[dict[str, Any]] = [
-        {"job": each.budget.job, "server": each.budget.server, "per": each.budget.per}
-        | {"unit": each.budget.unit, "limit": each.limit, "granted": each.granted}
-        | {"used": each.spent, "adjusted": each.adjusted}
-        | {"left": max(each.left, ZERO), "resets_at": each.resets_at}
-        for each in standings
-    ]
-    if as_json:
-        return print_json(rows)
-    if not rows:
-        return click.echo("There are no budgets. Add `budgets` to config.yaml or to a job.")
-    cells = [
-        [
-            each.budget.describe(),
-            each.granted or None,
-            row["used"],
-            each.adjusted or None,
-            row["left"],
-            bar(each.spent, each.limit),
-            local_time(each.resets_at, each.budget.zone) or "each run",
-        ]
-        for each, row in zip(standings, rows, strict=True)
-    ]
-    figures = ["Granted", "Used", "Adjusted by", "Left"]
-    print_table(["Budget", *figures, "", "Resets"], cells, numbers=figures)
+    with common.open_home(name) as home:
+        target = _target(home, name, every_job)
+        with open_state(home) as state, editing(state, target) as log:
+            log.info("job_paused", reason="by `cron-runner pause`")
+    click.echo(f"Paused {target or 'every job'}.")
 
 
-COMMANDS = [budgets, adjust, grant]
+@click.command()
+@_job_or_all
+@_all_option
+@common.home_option
+def unpause(name: str | None, every_job: bool) -> None:
+    """Let a paused job run again. The slots that it sat out are not caught up."""
+    from cron_runner.entry import open_state
+    from cron_runner.state.adjustments import editing
+    from cron_runner.store import pauses
+
+    with common.open_home(name) as home:
+        target = _target(home, name, every_job)
+        with open_state(home) as state:
+            with editing(state, target) as log:
+                log.info("job_unpaused")
+            if pauses.why_paused(state.store, target):
+                raise common.Failure("every job is paused; lift that with `unpause --all`", 1)
+    click.echo(f"Unpaused {target or 'every job'}.")
+
+
+def _target(home: "Home", name: str | None, every_job: bool) -> str:
+    from cron_runner.store.pauses import EVERY_JOB
+
+    if bool(name) == every_job:
+        raise click.UsageError("Give either a JOB or --all.")
+    if not name:
+        home.require_jobs_folder()  # pausing the wrong home must not look like success
+    return home.job(name).name if name else EVERY_JOB
+
+
+COMMANDS = [adjust, grant, pause, unpause]

@@ -1,20 +1,104 @@
-"""The `runs` and `show` commands."""
+"""Commands that only read: `list`, `next`, `runs`, `show` and `budgets`."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cron_runner.cli import common
-from cron_runner.cli.output import local_time, print_json, print_table
+from cron_runner.cli.output import bar, local_time, print_json, print_table
+from cron_runner.config.errors import ConfigError
 from cron_runner.redaction import printable
 from cron_runner.schedule.durations import format_duration
-from cron_runner.spend.amounts import USD
+from cron_runner.spend.amounts import USD, ZERO
 
 if TYPE_CHECKING:
     from cron_runner.audit.receipt import Receipt
+    from cron_runner.config.schema.jobs import Job
     from cron_runner.log.events import Fields
+    from cron_runner.spend.budgets import Budget
+    from cron_runner.state.directory import StateDir
+    from cron_runner.store.database import Store
+
+
+@click.command("list")
+@common.json_option
+@common.home_option
+def list_jobs(as_json: bool) -> None:
+    """Show each job: its schedule, next run, last status and spend."""
+    from cron_runner.entry import open_state
+
+    with common.open_home() as home:
+        jobs = home.jobs()
+        with open_state(home) as state:
+            state.replay.catch_up()
+            rows = [_job_row(state.store, job) for job in jobs]
+    if as_json:
+        return print_json(rows)
+    cells = [
+        [
+            row["job"],
+            row["schedule"],
+            local_time(row["next"], job.zone) or row["state"],
+            row["last_status"],
+            row["last_spend"],
+        ]
+        for job, row in zip(jobs, rows, strict=True)
+    ]
+    print_table(["Job", "Schedule", "Next run", "Last run", "Spent"], cells)
+
+
+def _job_row(store: "Store", job: "Job") -> dict[str, Any]:
+    from cron_runner.store import pauses, runs
+
+    written, last = job.written_schedule, runs.latest(store, job.name)
+    upcoming = next(job.schedule.after(datetime.now(UTC)), None) if job.schedule else None
+    paused = pauses.why_paused(store, job.name)
+    obstacles = {"error": job.problems, "paused": paused, "disabled": not job.entry.enabled}
+    obstacles |= {"by hand": not written, "past": not upcoming}
+    state = next((word for word, holds in obstacles.items() if holds), "scheduled")
+    return {
+        "job": job.name,
+        "state": state,
+        "paused": paused,
+        "schedule": written.describe() if written else None,
+        "next": upcoming.astimezone(job.zone) if upcoming and state == "scheduled" else None,
+        "last_run": last and last.run_id,
+        "last_started": last and last.started,
+        "last_status": last and last.status,
+        "last_spend": last and last.spend,
+    }
+
+
+@click.command("next")
+@click.argument("name", metavar="JOB", shell_complete=common.complete_job)
+@click.option("--from", "start", metavar="TIME", help="ISO 8601. Default: now.")
+@click.option("--count", type=click.IntRange(1, 100_000), default=5, show_default=True)
+@common.json_option
+@common.home_option
+def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
+    """Show the job's next fire times."""
+    from cron_runner.schedule.times import parse_time
+
+    with common.open_home(name) as home:
+        job = home.job(name)
+        if faults := [each for each in [*home.problems, *job.problems] if not each.is_absence]:
+            raise ConfigError(*faults)
+        if not job.written_schedule:
+            raise job.node.error("has no `schedule`; add one")
+    try:
+        moment = parse_time(start, job.zone) if start else datetime.now(UTC)
+        found = islice(job.written_schedule.after(moment), count)
+        times = [each.astimezone(job.zone).isoformat() for each in found]
+    except (ValueError, OverflowError) as error:
+        raise click.BadParameter(f"{start!r}: {error}", param_hint="--from") from None
+    if as_json:
+        return print_json(times)
+    click.echo("".join(f"{time}\n" for time in times), nl=False)
+
 
 UNFINISHED = "unfinished"
 """Under way, or killed and not yet noticed. The log cannot tell which."""
@@ -168,4 +252,58 @@ def _print_receipt(receipt: "Receipt", details: dict[str, Any]) -> None:
             click.echo(printable("\n  ".join([f"\n{title}", *lines])))
 
 
-COMMANDS = [runs, show]
+@click.command()
+@common.json_option
+@common.home_option
+def budgets(as_json: bool) -> None:
+    """Show each budget: how much is used, what is left, and when it resets."""
+    from cron_runner.entry import open_state
+
+    with common.open_home() as home:
+        home.require_jobs_folder()
+        with open_state(home) as state:
+            _print_budgets(state, _all_budgets(state), as_json)
+
+
+def _all_budgets(state: "StateDir") -> list["Budget"]:
+    from cron_runner.config.check import all_budgets
+
+    found = list(all_budgets(state.home))
+    state.replay.catch_up()
+    return state.in_budget_zone(found)
+
+
+def _print_budgets(state: "StateDir", found: Sequence["Budget"], as_json: bool = False) -> None:
+    from cron_runner.config.known_terms import KnownTerms
+    from cron_runner.store.charges import Charges
+
+    charges, now = Charges(state.store, KnownTerms(state.home).usd_rate), datetime.now(UTC)
+    standings = [charges.standing(budget, now) for budget in found]
+    rows: list[dict[str, Any]] = [
+        {"job": each.budget.job, "server": each.budget.server, "per": each.budget.per}
+        | {"unit": each.budget.unit, "limit": each.limit, "granted": each.granted}
+        | {"used": each.spent, "adjusted": each.adjusted}
+        | {"left": max(each.left, ZERO), "resets_at": each.resets_at}
+        for each in standings
+    ]
+    if as_json:
+        return print_json(rows)
+    if not rows:
+        return click.echo("There are no budgets. Add `budgets` to config.yaml or to a job.")
+    cells = [
+        [
+            each.budget.describe(),
+            each.granted or None,
+            row["used"],
+            each.adjusted or None,
+            row["left"],
+            bar(each.spent, each.limit),
+            local_time(each.resets_at, each.budget.zone) or "each run",
+        ]
+        for each, row in zip(standings, rows, strict=True)
+    ]
+    figures = ["Granted", "Used", "Adjusted by", "Left"]
+    print_table(["Budget", *figures, "", "Resets"], cells, numbers=figures)
+
+
+COMMANDS = [list_jobs, next_times, runs, show, budgets]

@@ -1,91 +1,27 @@
-"""Commands that put jobs on their schedules: `serve`, `systemd`, `recover`."""
+"""The `systemd` commands."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from cron_runner.cli import common
-from cron_runner.cli.listeners import json_line, text_line, wants_console
 from cron_runner.cli.output import warn
 from cron_runner.config.errors import ConfigError, in_order
-from cron_runner.schedule.durations import parse_duration
 
 if TYPE_CHECKING:
     from cron_runner.config.home import Home
     from cron_runner.systemd.site import Wanted
     from cron_runner.systemd.units import Site
 
+
 _user_option = click.option("--user", "is_user", is_flag=True, help="User units, not system ones.")
 _daemon_option = click.option(
     "--daemon", "as_daemon", is_flag=True, help="One unit for `serve`, in place of timers."
 )
-
-
-@click.command()
-@click.option(
-    "--max-runs",
-    type=click.IntRange(1),
-    default=8,
-    show_default=True,
-    help="Runs at once. The rest queue.",
-)
-@click.option(
-    "--drain",
-    type=parse_duration,
-    default="5m",
-    metavar="SPAN",
-    show_default=True,
-    help="How long runs may go on after SIGTERM. A second one ends them now.",
-)
-@common.log_format_option
-@common.home_option
-def serve(max_runs: int, drain: float, log_format: str | None) -> None:
-    """Run jobs on their schedules, where there is no systemd."""
-    from cron_runner.daemon.daemon import Daemon
-    from cron_runner.log.events import timestamp
-
-    listener = text_line if wants_console(log_format) else json_line
-
-    def say(event: str, message: str) -> None:
-        level = "error" if event == "serve_error" else "info"
-        news = {
-            "event": event,
-            "level": level,
-            "timestamp": timestamp(datetime.now(UTC)),
-            "message": message,
-        }
-        listener(news, f"{json.dumps(news)}\n".encode())
-
-    with common.open_home() as home:
-        home.require_jobs_folder()
-        Daemon(home, max_runs, listener, say).serve(drain)
-
-
-@click.command()
-@common.log_format_option
-@common.home_option
-def recover(log_format: str | None) -> None:
-    """Rebuild the store from the log, and write the ending of any run that was killed."""
-    exit_code = os.environ.get("EXIT_CODE")  # set by systemd, which calls this after each run
-    if exit_code == "exited" and os.environ.get("EXIT_STATUS") != "1":
-        return
-    from cron_runner.entry import notifier_for, open_state
-    from cron_runner.run.recovery import finish_killed_runs, repair_store
-
-    with common.open_home() as home:
-        home.require_jobs_folder()
-        with open_state(home) as state, notifier_for(state) as notifier:
-            finish_killed_runs(
-                state, text_line if wants_console(log_format) else json_line, notifier
-            )
-            if aside := repair_store(state, thoroughly=not exit_code):
-                warn(f"the store was damaged, and is rebuilt. The old one is {aside}")
 
 
 @click.group()
@@ -159,4 +95,4 @@ def _units(is_user: bool, as_daemon: bool) -> Iterator[tuple["Home", "Site", "Wa
             raise ConfigError(*wanted.errors)
 
 
-COMMANDS = [serve, recover, systemd]
+COMMANDS = [systemd]
