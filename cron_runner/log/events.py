@@ -10,7 +10,7 @@ Trigger = Literal["manual", "timer", "serve"]
 Fields = Mapping[str, Any]
 """One event."""
 Listener = Callable[[Fields, bytes], None]
-"""Hears each event with its line, once that is in the file."""
+"""Is called for each event with its line, once that is in the file."""
 
 
 class LogError(Exception):

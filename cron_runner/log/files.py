@@ -1,4 +1,4 @@
-"""Log files, as blocks of whole lines."""
+"""Reads log files as blocks of whole lines."""
 
 import gzip
 import io
@@ -34,10 +34,10 @@ def day_files(
 
 
 def blocks(path: Path, flaws: Counter[str]) -> Iterator[bytes]:
+    """Yield a file's lines in blocks, unzipped if need be, and count any damage in `flaws`."""
+    source = sys.stdin.fileno() if path == STDIN else path
     try:
-        with open(
-            sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN
-        ) as file:
+        with open(source, "rb", closefd=path != STDIN) as file:
             yield from _whole_lines(_decoded(file), flaws)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         flaws[f"{path}: the compressed file is cut short or damaged"] += 1
@@ -58,6 +58,6 @@ def _whole_lines(file: io.BufferedIOBase, flaws: Counter[str]) -> Iterator[bytes
             yield rest + chunk[:end]
         rest = chunk[end:] if end else rest + chunk
         if len(rest) > MOST_LINE_BYTES:
-            flaws[f"lines of over {MOST_LINE_BYTES // 2**20} MiB, passed over"] += 1
+            flaws[f"lines of over {MOST_LINE_BYTES // 2**20} MiB, skipped"] += 1
             rest = b""
     yield rest

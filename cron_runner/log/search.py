@@ -12,16 +12,16 @@ import msgspec
 
 from cron_runner.log.events import FORMAT_VERSION, Fields
 from cron_runner.log.files import blocks, day_files
-from cron_runner.log.reader import UNDECODABLE, Head, pieces
+from cron_runner.log.reader import UNDECODABLE, Head, decode_lines
 
 _decoder = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 
 
 def events_of(folder: Path, run_id: str, since_day: str = "") -> list[Fields]:
-    """In order. `run_id` may be a prefix, and then several runs may answer to it."""
+    """List a run's events in order. `run_id` may be a prefix, which several runs may match."""
     paths = [path for path in day_files(folder) if path.name >= since_day]
     pattern = re.escape(f'"{run_id}'.encode())
-    found = (event for path in paths for event in _holding(path, pattern))
+    found = (event for path in paths for event in _matching(path, pattern))
     by_number = {
         (each["run_id"], each["seq"]): each for each in found if each["run_id"].startswith(run_id)
     }
@@ -31,21 +31,21 @@ def events_of(folder: Path, run_id: str, since_day: str = "") -> list[Fields]:
 def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fields]]:
     """List runs, newest first, each as its `run_started` and `run_finished`.
 
-    A run with no ending comes with all its events, since only they tell what it has spent.
+    A run with no `run_finished` comes with all its events, since only they tell what it has spent.
     """
-    endings: dict[str, Fields] = {}
+    finishes: dict[str, Fields] = {}
     runs: list[list[Fields]] = []
     names = [msgspec.json.encode(job) for job in jobs]
     for path in reversed(day_files(folder)):
         starts = {}
-        for event in _holding(path, b'"run_(?:started|finished)"', also=names):
+        for event in _matching(path, b'"run_(?:started|finished)"', also=names):
             if event["event"] == "run_finished":
-                endings[event["run_id"]] = event
+                finishes[event["run_id"]] = event
             elif not jobs or event["job"] in jobs:
                 starts[event["run_id"]] = event
         for start in sorted(starts.values(), key=lambda each: each["timestamp"], reverse=True):
-            if ending := endings.pop(start["run_id"], None):
-                runs.append([start, ending])
+            if finish := finishes.pop(start["run_id"], None):
+                runs.append([start, finish])
             else:
                 runs.append(events_of(folder, start["run_id"], since_day=path.name) or [start])
             if len(runs) == count:
@@ -53,15 +53,15 @@ def latest_runs(folder: Path, jobs: Collection[str], count: int) -> list[list[Fi
     return runs
 
 
-def _holding(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Iterator[Fields]:
+def _matching(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Iterator[Fields]:
     search = re.compile(pattern)
     for block in blocks(path, Counter()):
         if also and not any(name in block for name in also):
             continue
         for found in search.finditer(block):
             start, end = block.rfind(b"\n", 0, found.start()) + 1, block.find(b"\n", found.end())
-            for piece in filter(None, pieces(block[start : end if end >= 0 else None])):
+            events, _flaws = decode_lines(block[start : end if end >= 0 else None], _decoder)
+            for event in events:
                 with suppress(*UNDECODABLE):
-                    event = _decoder.decode(piece)
                     if msgspec.convert(event, Head).v == FORMAT_VERSION:
                         yield event

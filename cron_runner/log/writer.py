@@ -17,7 +17,7 @@ from cron_runner.log.events import FORMAT_VERSION, Listener, LogError, timestamp
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import tidy_all
 
-MOST_TEXT = 20_000
+MAX_TEXT_LENGTH = 20_000
 
 Event = dict[str, Any]
 
@@ -32,7 +32,7 @@ def open_log(
     return Log(writer, processors=[writer.complete], context={"job": job, "run_id": run_id})
 
 
-def flush_to_disk(path: Path | str) -> None:
+def _fsync(path: Path | str) -> None:
     """Make a file, or the names in a folder, survive a power cut."""
     file = os.open(path, os.O_RDONLY)
     try:
@@ -42,6 +42,8 @@ def flush_to_disk(path: Path | str) -> None:
 
 
 class Log(structlog.BoundLoggerBase):
+    """Writes one run's events, numbered, with secrets masked."""
+
     _logger: "_Writer"
 
     def flush(self) -> None:
@@ -50,7 +52,7 @@ class Log(structlog.BoundLoggerBase):
 
     @contextmanager
     def listener_deferred(self) -> Iterator[None]:
-        """Tell the listener only after the block: a stalled terminal must not hold up a lock."""
+        """Call the listener only after the block: a stalled terminal must not hold up a lock."""
         writer, events = self._logger, []
         listener, writer.listener = writer.listener, lambda *event: events.append(event)
         try:
@@ -86,7 +88,9 @@ class _Writer:
         event |= {"job": fields.pop("job"), "run_id": fields.pop("run_id"), "seq": self._seq + 1}
         for key, value in fields.items():
             is_text = key in _FREE_TEXT and value
-            event[key] = self._secrets.scrub(value)[:MOST_TEXT] if is_text else tidy_all(value)
+            event[key] = (
+                self._secrets.scrub(value)[:MAX_TEXT_LENGTH] if is_text else tidy_all(value)
+            )
         return (event,), {}
 
     def write(self, event: Event) -> None:
@@ -107,11 +111,11 @@ class _Writer:
     def flush(self) -> None:
         for path in self._unflushed:
             try:
-                flush_to_disk(path)
+                _fsync(path)
                 if path not in self._flushed_before:  # the file and its folders may be new
                     for folder in self._folder, *self._folder.parents[:2]:
                         with suppress(PermissionError):  # and so are not ours to have made
-                            flush_to_disk(folder)
+                            _fsync(folder)
             except OSError as error:
                 raise LogError(f"the log {path} cannot be flushed: {error.strerror}") from None
             self._flushed_before.add(path)

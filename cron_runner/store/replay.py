@@ -1,4 +1,4 @@
-"""Keeps the store level with this host's log. The log is the record, and the store follows it.
+"""Replays this host's log into the store. The log is the record, and the store follows it.
 
 Spend reaches the store in one way only: an event is appended to the log, and replayed from there.
 So a live run, a store that missed one write, and a store that was lost all take the same path.
@@ -14,8 +14,7 @@ from pathlib import Path
 import msgspec
 
 from cron_runner.log.events import FORMAT_VERSION
-from cron_runner.log.reader import UNDECODABLE, Head, pieces
-from cron_runner.spend.amounts import TOO_LARGE
+from cron_runner.log.reader import Head, Spend, decode_lines, is_sane
 from cron_runner.spend.terms import MODEL
 from cron_runner.store import charges, pauses, runs, slots, spenders, zone
 from cron_runner.store.database import Store
@@ -28,11 +27,6 @@ _KINDS: dict[str, charges.Kind] = {
     "budget_granted": "grant",
 }
 _FOLLOWED = {*_KINDS, "run_started", "run_finished", "job_paused", "job_unpaused"}
-
-
-class _Account(msgspec.Struct):
-    spent: Decimal
-    unit: str
 
 
 class _Event(Head):
@@ -48,7 +42,7 @@ class _Event(Head):
     timezone: str = ""
     limits: dict[str, msgspec.Raw] = {}
     status: str = ""
-    spend: dict[str, _Account] = {}
+    spend: dict[str, Spend] = {}
 
     @property
     def at(self) -> datetime:
@@ -125,11 +119,11 @@ class Replay:
             with suppress(ValueError):  # a timestamp that is no time
                 if row := _row(event):
                     rows.append(row)
-                self._note(event)
+                self._update_tables(event)
         if rows:  # last, because a row takes its chain from its run
             charges.add(self._store, rows)
 
-    def _note(self, event: _Event) -> None:
+    def _update_tables(self, event: _Event) -> None:
         store, job = self._store, event.job
         match event.event:
             case "run_started" if event.limits:  # a run that was skipped at its claim has none
@@ -147,15 +141,17 @@ class Replay:
                     spenders.note(store, job, server, account.unit, event.at)
             case "call_settled" if event.reason and event.server:  # an adjustment
                 spenders.note(store, job, event.server, event.unit, event.at)
-            case "job_paused" if event.reason and store.mark(f"{event.run_id} {event.seq}"):
-                pauses.pause(store, job, event.reason)
-            case "job_unpaused" if store.mark(f"{event.run_id} {event.seq}"):
-                pauses.unpause(store, job, event.at)
+            case "job_paused" if event.reason:
+                if store.mark(f"{event.run_id} {event.seq}"):
+                    pauses.pause(store, job, event.reason)
+            case "job_unpaused":
+                if store.mark(f"{event.run_id} {event.seq}"):
+                    pauses.unpause(store, job, event.at)
 
 
 def _row(event: _Event) -> charges.Row | None:
     amount = event.amount if event.event == "budget_granted" else event.cost
-    if event.event not in _KINDS or amount is None or not _is_sane(amount):
+    if event.event not in _KINDS or amount is None or not is_sane(amount):
         return None
     if event.event == "call_charged" and not amount:
         return None
@@ -166,24 +162,10 @@ def _row(event: _Event) -> charges.Row | None:
     return charges.Row(event.at, kind, event.job, server, amount, usd, event.run_id, event.seq)
 
 
-def _is_sane(amount: Decimal) -> bool:
-    return amount.is_finite() and amount.copy_abs() < TOO_LARGE
-
-
 def _events(part: Part) -> Iterator[_Event]:
     for block in part.blocks:
-        try:
-            events = _decoder.decode_lines(block)
-        except UNDECODABLE:
-            events = list(_salvaged(block))
+        events, _flaws = decode_lines(block, _decoder)
         yield from (each for each in events if each.v == FORMAT_VERSION and each.event in _FOLLOWED)
-
-
-def _salvaged(block: bytes) -> Iterator[_Event]:
-    for line in block.split(b"\n"):
-        for piece in pieces(line):
-            with suppress(*UNDECODABLE):
-                yield _decoder.decode(piece)
 
 
 @contextmanager
