@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from cron_runner.log.events import Fields
-from cron_runner.log.reader import UNDECODABLE, Event
-from cron_runner.spend.amounts import TOO_LARGE, ZERO
+from cron_runner.log.reader import UNDECODABLE, Event, Spend, is_sane
+from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.totals import in_usd
 
 Row = dict[str, Any]
@@ -18,15 +19,13 @@ REFUSAL_COLUMNS = [*_ORIGIN, "tool", "reason", "cost", "spent", "spend_limit", "
 ADJUSTMENT_COLUMNS = [*_ORIGIN, "kind", "amount", "unit", "usd", "charged_at", "by", "reason"]
 
 
-class _Account(msgspec.Struct):
-    spent: Decimal
-    spend_limit: Decimal | None
-    unit: str
-
-
 def sane(amount: Decimal | None) -> Decimal:
     """Return the amount, or 0 for one that only a damaged log could hold."""
-    return amount if amount and amount.is_finite() and amount.copy_abs() < TOO_LARGE else ZERO
+    return amount if amount and is_sane(amount) else ZERO
+
+
+def by_time(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=itemgetter("timestamp"))
 
 
 def refusal_row(event: Event) -> Row:
@@ -37,7 +36,7 @@ def refusal_row(event: Event) -> Row:
         "spent": sane(_decode(event.spent, Decimal)),
         "spend_limit": sane(_decode(event.spend_limit, Decimal)) or None,
         "unit": event.unit,
-        "usd": _worth(sane(event.cost), event),
+        "usd": _in_usd(sane(event.cost), event),
     }
 
 
@@ -55,7 +54,7 @@ def adjustment_row(event: Event) -> Row | None:
         # A grant is no spend, so it has no `usd` that a script could add to a total.
         kind, amount, usd = "grant", sane(event.amount), None
     elif event.is_adjustment:
-        kind, amount, usd = "adjustment", sane(event.cost), _worth(sane(event.cost), event)
+        kind, amount, usd = "adjustment", sane(event.cost), _in_usd(sane(event.cost), event)
     else:
         return None
     return _origin(event) | {
@@ -69,14 +68,14 @@ def adjustment_row(event: Event) -> Row | None:
     }
 
 
-def ending_rows(event: Event) -> Iterator[Row]:
+def limit_rows(event: Event) -> Iterator[Row]:
     """Yield a row for each limited server of a `run_finished`."""
-    for server, account in (_decode(event.spend, dict[str, _Account]) or {}).items():
+    for server, account in (_decode(event.spend, dict[str, Spend]) or {}).items():
         if limit := sane(account.spend_limit):
             spent = sane(account.spent)
-            ending = {"day": event.timestamp[:10], "status": event.status, "server": server}
+            run = {"day": event.timestamp[:10], "status": event.status, "server": server}
             figures = {"spent": spent, "spend_limit": limit, "unit": account.unit}
-            yield _origin(event) | ending | figures | {"share": spent / limit}
+            yield _origin(event) | run | figures | {"share": spent / limit}
 
 
 def _origin(event: Event) -> Row:
@@ -88,7 +87,7 @@ def _origin(event: Event) -> Row:
     }
 
 
-def _worth(amount: Decimal, event: Event) -> Decimal | None:
+def _in_usd(amount: Decimal, event: Event) -> Decimal | None:
     return in_usd(amount, event.unit, None if event.usd is None else sane(event.usd))
 
 

@@ -11,15 +11,16 @@ from typing import Any
 import jinja2
 
 from cron_runner.audit.listings import Row
-from cron_runner.audit.tally import NO_JOB, Tally, has_vendor_figures
+from cron_runner.audit.tally import NO_JOB, Tally
 from cron_runner.spend.amounts import USD, ZERO, plain, rounded
 
-MOST_JOBS = 7
-MOST_TOOLS = 8
-MOST_REFUSALS = 200
-MOST_DOTS = 300
-MOST_BARS = 400
+MAX_JOBS = 7
+MAX_TOOLS = 8
+MAX_REFUSALS = 200
+MAX_DOTS = 300
+MAX_BARS = 400
 OTHER_JOBS = "other jobs"
+_AXIS_STEPS = [Decimal(step) for step in ("1", "1.5", "2", "3", "4", "6", "8", "10")]
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ def as_html(tally: Tally) -> str:
         colours={job: number for number, job in enumerate(jobs)},
         charts=[_chart(measure, rows, tools, days, jobs) for measure, rows in spend.items()],
         counts={key: sum(row[key] for row in daily) for key in ("calls", "refusals", "unknown")},
-        limits=_nearness(tally),
-        vendors=[row for row in tally.rows(["server"]) if has_vendor_figures(row)],
+        limits=_limit_use(tally),
+        vendors=tally.vendor_rows(),
         adjustments=sorted(tally.adjustments, key=itemgetter("timestamp"), reverse=True),
-        refusals=sorted(tally.refusals, key=itemgetter("timestamp"), reverse=True)[:MOST_REFUSALS],
+        refusals=sorted(tally.refusals, key=itemgetter("timestamp"), reverse=True)[:MAX_REFUSALS],
     )
 
 
@@ -105,7 +106,7 @@ def _chart(
         top=_round_up(max(ZERO, *(sum(stacks[day].values(), ZERO) for day in days))),
         by_job={job: by_job[job] for job in order},
         days={day: _bar(stacks[day], order) for day in days},
-        tools=sorted(paid, key=itemgetter("spent"), reverse=True)[:MOST_TOOLS],
+        tools=sorted(paid, key=itemgetter("spent"), reverse=True)[:MAX_TOOLS],
     )
 
 
@@ -124,21 +125,21 @@ def _main_jobs(charts: Iterable[list[Row]]) -> list[str]:
         whole = sum((row["spent"] for row in paid), ZERO)
         for row in paid:
             shares[row["job"]] += row["spent"] / whole
-    return sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_JOBS]
+    return sorted(shares, key=shares.__getitem__, reverse=True)[:MAX_JOBS]
 
 
-def _nearness(tally: Tally) -> list[dict[str, Any]]:
-    """For each job and server, its runs against their limit, the tightest first."""
+def _limit_use(tally: Tally) -> list[dict[str, Any]]:
+    """Group the runs by job and server, with the group that came nearest its limit first."""
     groups: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
     refused = {(row["run"], row["server"]) for row in tally.refusals}
-    for row in tally.endings:
+    for row in tally.limits:
         is_refused = (row["run"], row["server"]) in refused
         groups[row["job"], row["server"]].append(row | {"is_refused": is_refused})
     limits = [
         {
-            "runs": runs[-MOST_DOTS:],
+            "runs": runs[-MAX_DOTS:],
             "count": len(runs),
-            "refused": sum(run["is_refused"] for run in runs),
+            "refused": len([run for run in runs if run["is_refused"]]),
             "nearest": max(runs, key=itemgetter("share")),
         }
         for runs in groups.values()
@@ -150,17 +151,14 @@ def _every_day(seen: Sequence[str]) -> list[str]:
     try:
         first, last = date.fromisoformat(min(seen)), date.fromisoformat(max(seen))
     except ValueError:
-        return sorted(set(seen))[-MOST_BARS:]
-    count = min((last - first).days + 1, MOST_BARS)
+        return sorted(set(seen))[-MAX_BARS:]
+    count = min((last - first).days + 1, MAX_BARS)
     return [str(last - timedelta(days=back)) for back in reversed(range(count))]
 
 
 def _round_up(peak: Decimal) -> Decimal:
-    """A round figure for the top of an axis."""
-    steps = (
-        Decimal(step).scaleb(peak.adjusted())
-        for step in ("1", "1.5", "2", "3", "4", "6", "8", "10")
-    )
+    """Choose a round figure for the top of an axis."""
+    steps = (step.scaleb(peak.adjusted()) for step in _AXIS_STEPS)
     return next(step for step in steps if step >= peak)
 
 

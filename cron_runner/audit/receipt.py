@@ -1,4 +1,4 @@
-"""One run, as its events tell it."""
+"""Sums up one run from its events: its calls, its spend and its warnings."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,6 +15,8 @@ from cron_runner.spend.totals import Total, in_usd
 
 @dataclass
 class Line:
+    """One call on a receipt."""
+
     server: str
     tool: str
     cost: Decimal
@@ -22,7 +24,7 @@ class Line:
     total: Decimal
     """The run's spend on the server after this call."""
     outcome: str
-    """ok, error, unknown or refused. A call with no word of its end is unknown."""
+    """ok, error, unknown or refused. A call with no `call_finished` is unknown."""
     reason: str | None = None
     message: str = ""
     pricing: str | None = None
@@ -31,8 +33,8 @@ class Line:
     """What `cost` is worth, where the rate is known."""
 
     @property
-    def is_refused(self) -> bool:
-        return self.outcome == "refused"
+    def name(self) -> str:
+        return f"{self.server}/{self.tool}"
 
     @property
     def verdict(self) -> str:
@@ -80,13 +82,18 @@ class Receipt:
         return self.end.get("status")
 
     @property
+    def shown_status(self) -> str:
+        """The status, or `unfinished`: the log cannot tell a live run from a killed one."""
+        return self.status or "unfinished"
+
+    @property
     def refusals(self) -> list[str]:
-        """Their messages."""
-        return [line.message for line in self.calls if line.is_refused]
+        """The message of each refusal."""
+        return [line.message for line in self.calls if line.outcome == "refused"]
 
     @property
     def limits_passed(self) -> list[str]:
-        """Their messages."""
+        """The message of each `limit_passed`."""
         return [each["message"] for each in self.warnings if each["event"] == "limit_passed"]
 
     @property
@@ -158,7 +165,7 @@ class Receipt:
         for server, figures in event["spend"].items():
             self.ledger[server] = _account(figures, Decimal(figures["spent"]))
         self.total = Total(Decimal(event.get("usd", 0)))
-        # An ending with no `usd` has converted nothing.
+        # An event with no `usd` has converted nothing.
         for server in event.get("unconverted", event["spend"]):
             account = self.ledger[server]
             self.total.add(server, account.spent, account.unit)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any, Literal
 
-from cron_runner.audit.listings import Row, adjustment_row, ending_rows, refusal_row, sane
+from cron_runner.audit.listings import Row, adjustment_row, limit_rows, refusal_row, sane
 from cron_runner.log.reader import Event
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import MODEL
@@ -21,7 +21,7 @@ NO_JOB = "(no job)"
 _FIGURES = ["spent", "calls", "refusals", "unknown", "declared", "reported", "balance_taken"]
 _CONVERSION = ["usd", "unconverted", "unconverted_spent"]
 
-Detail = Literal["refusals", "adjustments", "endings", "peaks"]
+Detail = Literal["refusals", "adjustments", "limits", "peaks"]
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,13 @@ class _Sums:
 
 
 class Tally:
-    """Always by job, server and tool; by day and by run only if `by` asks, as they cost more."""
+    """Sums events by job, server and tool, and by day and run (which cost more) if `by` asks."""
 
     def __init__(self, by: Sequence[str], keeps: Collection[Detail] = ()) -> None:
         self.refusals: list[Row] = []
         self.adjustments: list[Row] = []
         """Grants too."""
-        self.endings: list[Row] = []
+        self.limits: list[Row] = []
         """One for each limited server of each finished run."""
         self._peaks: dict[tuple[str, ...], Decimal] = {}
         """For each row of `by`, the largest share of a limit that one run used."""
@@ -146,6 +146,11 @@ class Tally:
             rows.append(row | _conversion(total))
         return rows
 
+    def vendor_rows(self) -> list[Row]:
+        """Sum by server, for the servers that report a cost or a balance of their own."""
+        rows = [row for row in self.rows(["server"]) if row["server"] != MODEL]
+        return [row for row in rows if (row["reported"], row["balance_taken"]) != (None, None)]
+
     def total(self) -> Total:
         total = Total()
         for group, sums in self._sums.items():
@@ -160,26 +165,22 @@ class Tally:
         if "refusals" in self._keeps:
             self.refusals += [refusal_row(each) for each in events if each.event == "call_refused"]
         if "adjustments" in self._keeps:
-            signed = [each for each in events if each.by is not None]
-            self.adjustments += filter(None, map(adjustment_row, signed))
-        endings = (
-            row for each in events if each.event == "run_finished" for row in ending_rows(each)
+            by_operator = [each for each in events if each.by is not None]
+            self.adjustments += filter(None, map(adjustment_row, by_operator))
+        limits = (
+            row for each in events if each.event == "run_finished" for row in limit_rows(each)
         )
-        if "endings" in self._keeps:
-            self.endings += endings
+        if "limits" in self._keeps:
+            self.limits += limits
         elif "peaks" in self._keeps and "tool" not in self._by:  # a tool has no limit
-            for ending in endings:
-                names = _row_names(ending, self._by)
-                self._peaks[names] = max(self._peaks.get(names, ZERO), ending["share"])
+            for row in limits:
+                names = _row_names(row, self._by)
+                self._peaks[names] = max(self._peaks.get(names, ZERO), row["share"])
 
 
 def columns(by: Sequence[str]) -> list[str]:
     """List the keys of a row, in order. Every row has `server`, to say whose its credits are."""
     return list(dict.fromkeys([*by, "unit", *_FIGURES, *_CONVERSION, "server"]))
-
-
-def has_vendor_figures(row: Row) -> bool:
-    return row["server"] != MODEL and (row["reported"], row["balance_taken"]) != (None, None)
 
 
 def _row_names(fields: Mapping[str, Any], by: Sequence[str]) -> tuple[str, ...]:
@@ -221,5 +222,5 @@ def _plus(total: Decimal | None, amount: Decimal | None) -> Decimal | None:
 
 
 def _bound(moment: datetime | None, otherwise: str) -> str:
-    """UTC timestamps sort as text. Any suffix on the same instant sorts after this."""
+    """Format a time for comparing with timestamps as text. The same instant sorts after it."""
     return moment.astimezone(UTC).replace(tzinfo=None).isoformat() if moment else otherwise

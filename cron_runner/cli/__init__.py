@@ -1,4 +1,4 @@
-"""The two commands. Each imports what it needs only when it is called."""
+"""The entry points of `run-job` and `cron-runner`. Each imports only its own command."""
 
 import gc
 import logging

@@ -3,26 +3,24 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from cron_runner.audit.listings import ADJUSTMENT_COLUMNS, REFUSAL_COLUMNS, Row, by_time
+from cron_runner.audit.tally import KEYS, Scope, Tally, columns
 from cron_runner.cli import common
-from cron_runner.cli.output import print_json, warn
+from cron_runner.cli.audit_tables import print_adjustments, print_refusals, print_spend
+from cron_runner.cli.output import print_csv, print_json, warn
+from cron_runner.log.files import day_files
+from cron_runner.log.reader import Reader
 from cron_runner.schedule.durations import parse_duration
-
-if TYPE_CHECKING:
-    from cron_runner.audit.tally import Detail, Tally
-
-_KEYS = ("job", "server", "tool", "day", "run")
 
 
 def _keys(text: str) -> list[str]:
     keys = list(dict.fromkeys(text.lower().replace(",", " ").split()))
-    if not keys or not set(keys) <= set(_KEYS):
-        raise ValueError(f"write some of {','.join(_KEYS)}, not {text!r}")
+    if not keys or not set(keys) <= set(KEYS):
+        raise ValueError(f"write some of {','.join(KEYS)}, not {text!r}")
     return keys
 
 
@@ -40,8 +38,10 @@ def _since(text: str) -> datetime:
 
 
 def _until(text: str) -> datetime:
-    """A whole day is included."""
-    return _since(text) + timedelta(bool(re.fullmatch(r"(?i)[\d-]{10}|today|yesterday", text)))
+    """Parse the end of a range. A whole day is included."""
+    if re.fullmatch(r"(?i)[\d-]{10}|today|yesterday", text):
+        return _since(text) + timedelta(days=1)
+    return _since(text)
 
 
 @click.command()
@@ -57,7 +57,7 @@ def _until(text: str) -> datetime:
     default="job,server",
     metavar="KEYS",
     show_default=True,
-    help=f"Some of {','.join(_KEYS)}.",
+    help=f"Some of {','.join(KEYS)}.",
 )
 @click.option("--since", type=_since, metavar="WHEN", help="A date, a time or a span such as 7d.")
 @click.option("--until", type=_until, metavar="WHEN", help="Likewise. A date includes its day.")
@@ -86,63 +86,50 @@ def audit(
 
     Days, and times with no offset, are UTC.
     """
-    from cron_runner.audit.tally import Scope, Tally
-    from cron_runner.log.files import day_files
-    from cron_runner.log.reader import Reader
-
     if refusals and adjustments:
         raise click.UsageError("give --refusals or --adjustments, not both")
     form = "json" if as_json else form
-    listing: Detail | None = None
-    if refusals or adjustments:
-        listing = "refusals" if refusals else "adjustments"
+    scope = Scope(since, until, jobs, servers)
     if form == "html":
-        tally = Tally(["day"], keeps=["refusals", "adjustments", "endings"])
-    elif listing:
-        tally = Tally(by, keeps=[listing])
-    else:
-        tally = Tally(by, keeps=["adjustments", "peaks"] if form == "table" else [])
-    scope, reader = Scope(since, until, jobs, servers), Reader()
-    with common.clear_errors():
-        places = files or [common.log_folder()]
-        paths = [
-            each
-            for path in places
-            for each in (day_files(path, since, until) if path.is_dir() or not files else [path])
-        ]
-        for batch in reader.batches(paths):
-            tally.add(scope.select(batch))
-    for warning in reader.warnings(may_lack_starts=bool(since)):
-        warn(warning)
-    _print(tally, by, listing, form)
+        from cron_runner.audit.page import as_html  # jinja2 is slow to import
 
-
-def _print(tally: "Tally", by: list[str], listing: "Detail | None", form: str) -> None:
-    from cron_runner.audit.listings import ADJUSTMENT_COLUMNS, REFUSAL_COLUMNS
-    from cron_runner.audit.tally import columns
-    from cron_runner.cli.audit_tables import print_adjustments, print_refusals, print_spend
-    from cron_runner.cli.output import as_csv
-
-    if form == "html":
-        from cron_runner.audit.page import as_html
-
-        return click.echo(as_html(tally).encode())
-    if listing == "refusals":
-        header, rows = REFUSAL_COLUMNS, sorted(tally.refusals, key=itemgetter("timestamp"))
-    elif listing == "adjustments":
-        header, rows = ADJUSTMENT_COLUMNS, sorted(tally.adjustments, key=itemgetter("timestamp"))
+        tally = _read(files, scope, Tally(["day"], keeps=["refusals", "adjustments", "limits"]))
+        click.echo(as_html(tally).encode())
+    elif refusals:
+        rows = by_time(_read(files, scope, Tally(by, keeps=["refusals"])).refusals)
+        if form == "table":
+            return print_refusals(rows)
+        _print(form, REFUSAL_COLUMNS, rows)
+    elif adjustments:
+        rows = by_time(_read(files, scope, Tally(by, keeps=["adjustments"])).adjustments)
+        if form == "table":
+            return print_adjustments(rows)
+        _print(form, ADJUSTMENT_COLUMNS, rows)
     elif form == "table":
-        return print_spend(tally, by)
+        print_spend(_read(files, scope, Tally(by, keeps=["adjustments", "peaks"])), by)
     else:
-        header, rows = columns(by), tally.rows(by)
-    if form == "json":
+        _print(form, columns(by), _read(files, scope, Tally(by)).rows(by))
+
+
+def _read(files: Sequence[Path], scope: Scope, tally: Tally) -> Tally:
+    """Add the files' events to the tally, or else the state's, and warn of any damage."""
+    paths = []
+    for path in files:
+        paths += day_files(path, scope.since, scope.until) if path.is_dir() else [path]
+    if not files:
+        from cron_runner.cli.home import existing_state  # it would double an audit of files
+
+        paths = day_files(existing_state().logs, scope.since, scope.until)
+    reader = Reader()
+    for batch in reader.batches(paths):
+        tally.add(scope.select(batch))
+    for warning in reader.warnings(may_lack_starts=bool(scope.since)):
+        warn(warning)
+    return tally
+
+
+def _print(form: str, header: list[str], rows: list[Row]) -> None:
+    if form == "csv":
+        print_csv(header, rows)
+    else:
         print_json(rows)
-    elif form == "csv":
-        click.echo(as_csv(header, rows).encode(), nl=False)
-    elif listing == "refusals":
-        print_refusals(rows)
-    else:
-        print_adjustments(rows)
-
-
-COMMANDS = [audit]

@@ -7,8 +7,8 @@ from operator import itemgetter
 
 import click
 
-from cron_runner.audit.listings import Row
-from cron_runner.audit.tally import NO_JOB, Tally, has_vendor_figures
+from cron_runner.audit.listings import Row, by_time
+from cron_runner.audit.tally import NO_JOB, Tally
 from cron_runner.cli.output import bar, print_table
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import against, plain, rounded
@@ -28,13 +28,13 @@ def print_spend(tally: Tally, by: Sequence[str]) -> None:
         click.echo("No calls.")
     if tally.adjustments:
         click.echo()
-        print_adjustments(sorted(tally.adjustments, key=itemgetter("timestamp")))
-    if beside := [row for row in tally.rows(["server"]) if has_vendor_figures(row)]:
+        print_adjustments(by_time(tally.adjustments))
+    if vendors := tally.vendor_rows():
         figures = ["Declared", "Reported", "Charged", "Balance fell by"]
         keys = "server", "unit", "declared", "reported", "spent", "balance_taken"
         click.echo()
         print_table(
-            ["Server", "Unit", *figures], [[row[key] for key in keys] for row in beside], figures
+            ["Server", "Unit", *figures], [[row[key] for key in keys] for row in vendors], figures
         )
 
 

@@ -2,10 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import anyio
 from rich.console import Console, Group, RenderableType
@@ -17,6 +15,7 @@ from cron_runner.audit.receipt import Receipt
 from cron_runner.cli import receipts
 from cron_runner.cli.output import STYLES
 from cron_runner.gateway.approvals import Approval
+from cron_runner.log.events import Fields
 from cron_runner.redaction import printable
 
 ANSWER_SECONDS = 300
@@ -26,42 +25,45 @@ _ANSWERS |= {"r": "run", "run": "run", "for this run": "run"}
 
 
 class Progress:
+    """A listener that shows a run's events as they happen."""
+
     def __init__(self) -> None:
         self.receipt = Receipt()
         self._console = Console(stderr=True, soft_wrap=True)
         self._spinner = Spinner("dots")
         self._live = Live(console=self._console, transient=True, refresh_per_second=8)
 
-    def __call__(self, event: Mapping[str, Any], line: bytes) -> None:
+    def __call__(self, event: Fields, line: bytes) -> None:
         with suppress(OSError):  # a closed terminal never stops a run
             self._show(event)
 
     def pause(self) -> None:
         self._live.stop()
 
-    def print_receipt(self, folder: Path, home: Path | None) -> None:
+    def print_receipt(self, folder: Path, home: Path) -> None:
         receipt = self.receipt
         lines = receipts.spend_lines(receipt) + receipts.total_lines(receipt)
         # These were shown as they came, but the answer may have pushed them off the screen.
         warnings = [each for each in receipt.warnings if each["event"] in receipts.SPEND_WARNINGS]
         lines += map(receipts.warning_line, warnings)
-        said = [call.message for call in receipt.calls] + [each["message"] for each in warnings]
-        if (error := receipt.end["error"]) and error not in said:
+        shown = [call.message for call in receipt.calls] + [each["message"] for each in warnings]
+        if (error := receipt.end["error"]) and error not in shown:
             lines += error.splitlines()
-        lines += [f"Files: {receipts.short_path(folder)}"] if receipt.calls else []
+        if receipt.calls:
+            lines.append(f"Files: {receipts.short_path(folder)}")
         if command := receipts.continue_command(receipt, home):
             lines.append(f"To go on: {command}")
         self._print(f"\n{receipts.headline(receipt)}", f"bold {STYLES[receipt.end['status']]}")
         for line in lines:
             self._print(f"  {line}")
 
-    def _show(self, event: Mapping[str, Any]) -> None:
+    def _show(self, event: Fields) -> None:
         kind = event["event"]
         if kind == "run_started":
             self.receipt = Receipt()
-        elif event["run_id"] != self.receipt.start.get("run_id"):  # a killed run's ending
-            said = event.get("error") or event.get("message")
-            return self._print(f"{event['job']}, run {event['run_id']}: {said}", "yellow")
+        elif event["run_id"] != self.receipt.start.get("run_id"):  # a killed run, being finished
+            message = event.get("error") or event.get("message")
+            return self._print(f"{event['job']}, run {event['run_id']}: {message}", "yellow")
         receipt, warnings = self.receipt, len(self.receipt.warnings)
         call = receipt.in_flight.get(event.get("call_id", ""))
         receipt.add(event)
@@ -77,9 +79,9 @@ class Progress:
             self._live.start()
 
     def _bars(self) -> RenderableType:
-        flying = [f"{line.server}/{line.tool}" for line in self.receipt.in_flight.values()]
-        more = f" and {len(flying) - 1} more" if len(flying) > 1 else ""
-        self._spinner.update(text=Text(printable(flying[0] + more if flying else "working")))
+        calls = [line.name for line in self.receipt.in_flight.values()]
+        more = f" and {len(calls) - 1} more" if len(calls) > 1 else ""
+        self._spinner.update(text=Text(printable(calls[0] + more if calls else "working")))
         lines = map(printable, receipts.spend_lines(self.receipt))
         return Group(self._spinner, *map(Text, lines))
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from cron_runner.log.events import Fields, Listener
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import plain
 
@@ -17,25 +18,29 @@ def wants_console(log_format: str | None) -> bool:
     return log_format == "console" if log_format else sys.stderr.isatty()
 
 
-def json_line(event: Mapping[str, Any], line: bytes) -> None:
+def line_listener(log_format: str | None) -> Listener:
+    return text_line if wants_console(log_format) else json_line
+
+
+def json_line(event: Fields, line: bytes) -> None:
     with suppress(OSError):
         while line:
             line = line[os.write(2, line) :]
 
 
-def text_line(event: Mapping[str, Any], line: bytes) -> None:
+def text_line(event: Fields, line: bytes) -> None:
     origin = f"{event['job']} {event['run_id'][:8]} " if "run_id" in event else ""
-    text = f"{event['timestamp'][:19]}Z {origin}{event['event']} {in_words(event)}"
+    text = f"{event['timestamp'][:19]}Z {origin}{event['event']} {describe_event(event)}"
     json_line(event, printable(text).encode(errors="replace") + b"\n")
 
 
-def in_words(event: Mapping[str, Any]) -> str:
+def describe_event(event: Fields) -> str:
     if "message" in event:
         return str(event["message"])
     return _pairs({key: value for key, value in event.items() if key not in _HEAD})
 
 
-def _pairs(fields: Mapping[str, Any]) -> str:
+def _pairs(fields: Fields) -> str:
     def word(value: Any) -> str:
         if isinstance(value, Mapping):
             return f"({_pairs(value)})"

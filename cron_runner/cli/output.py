@@ -14,7 +14,7 @@ import msgspec
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import plain, rounded, tidy_all
 
-MOST_STYLED_ROWS = 1000
+MAX_STYLED_ROWS = 1000
 """rich takes about a millisecond a row."""
 
 STYLES = {"ok": "green", "refused": "yellow", "skipped": "dim", "running": "cyan"}
@@ -26,12 +26,13 @@ def print_json(data: Any) -> None:
     click.echo(msgspec.json.format(encoded, indent=2))
 
 
-def as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Print rows as CSV that is safe to open in a spreadsheet."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
-    return text.getvalue()
+    click.echo(text.getvalue().encode(), nl=False)
 
 
 def _csv_cell(value: Any) -> Any:
@@ -47,31 +48,26 @@ def _csv_cell(value: Any) -> Any:
 
 
 def print_table(
-    columns: Sequence[str],
-    rows: Sequence[Sequence[Any]],
-    numbers: Collection[str] = (),
-    err: bool = False,
+    columns: Sequence[str], rows: Sequence[Sequence[Any]], numbers: Collection[str] = ()
 ) -> None:
-    """A column that is empty in every row is left out."""
+    """Print a table, with `numbers` aligned right, and without the columns that are empty."""
     cells = [[_cell(value) for value in row] for row in rows]
     used = [index for index in range(len(columns)) if any(row[index] for row in cells)]
     header, *body = ([row[index] for index in used] for row in [columns, *cells])
     on_the_right = [name in numbers for name in header]
-    if (sys.stderr if err else sys.stdout).isatty() and len(body) <= MOST_STYLED_ROWS:
-        return _print_styled(header, body, on_the_right, err)
+    if sys.stdout.isatty() and len(body) <= MAX_STYLED_ROWS:
+        return _print_styled(header, body, on_the_right)
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-    layout = "  ".join(
-        f"{{:{'>' if right else '<'}{width}}}"
-        for width, right in zip(widths, on_the_right, strict=True)
-    )
-    click.echo("\n".join(layout.format(*row).rstrip() for row in [header, *body]), err=err)
+    signs = [">" if right else "<" for right in on_the_right]
+    layout = "  ".join(f"{{:{sign}{width}}}" for sign, width in zip(signs, widths, strict=True))
+    click.echo("\n".join(layout.format(*row).rstrip() for row in [header, *body]))
 
 
 def bar(spent: Decimal, limit: Decimal | None, width: int = 10) -> str:
-    """Full only at the limit, and empty only at nothing."""
+    """Draw spend against a limit. The bar is full only at the limit, and empty only at 0."""
     if not limit:
         return ""
-    filled = width if spent >= limit else max(int(width * spent / limit), int(spent > 0))
+    filled = min(max(int(width * spent / limit), 1), width) if spent > 0 else 0
     return "█" * filled + "░" * (width - filled)
 
 
@@ -92,10 +88,8 @@ def _cell(value: Any) -> str:
     return " ".join(printable(value or "").split())
 
 
-def _print_styled(
-    header: list[str], body: list[list[str]], on_the_right: list[bool], err: bool
-) -> None:
-    from rich.console import Console
+def _print_styled(header: list[str], body: list[list[str]], on_the_right: list[bool]) -> None:
+    from rich.console import Console  # slow to import, and of no use to a pipe
     from rich.table import Table
     from rich.text import Text
 
@@ -107,4 +101,4 @@ def _print_styled(
         table.add_column(name, justify=justify, no_wrap=is_short, overflow="fold")
     for row in body:
         table.add_row(*(Text(cell, STYLES.get(cell.partition(":")[0], "")) for cell in row))
-    Console(stderr=err).print(table)
+    Console().print(table)

@@ -5,8 +5,9 @@ import shlex
 from pathlib import Path
 
 from cron_runner.audit.receipt import Line, Receipt
-from cron_runner.cli.listeners import in_words
+from cron_runner.cli.listeners import describe_event
 from cron_runner.cli.output import bar
+from cron_runner.config.home import find_home
 from cron_runner.log.events import Fields
 from cron_runner.schedule.durations import format_duration
 from cron_runner.spend.amounts import ZERO, against, plain, rounded
@@ -24,13 +25,14 @@ def call_line(line: Line) -> str:
     else:
         cost = "free"
     notes = [line.pricing, "approved" if line.is_approved else None]
-    said = "".join(f" ({note})" for note in notes if note)
-    return f"{line.outcome:<8} {line.message or f'{line.server}/{line.tool}  {cost}{said}'}"
+    suffix = "".join(f" ({note})" for note in notes if note)
+    text = line.message or f"{line.name}  {cost}{suffix}"
+    return f"{line.outcome:<8} {text}"
 
 
-def headline(receipt: Receipt, status: str | None = None) -> str:
+def headline(receipt: Receipt) -> str:
     took = format_duration(round(receipt.duration_ms / 1000, 1))
-    return f"{receipt.job}: {receipt.status or status} after {took}, run {receipt.run_id}"
+    return f"{receipt.job}: {receipt.shown_status} after {took}, run {receipt.run_id}"
 
 
 def spend_lines(receipt: Receipt) -> list[str]:
@@ -53,21 +55,21 @@ def total_lines(receipt: Receipt) -> list[str]:
 
 
 def warning_line(event: Fields) -> str:
-    return f"{event['event']}: {in_words(event)}"
+    return f"{event['event']}: {describe_event(event)}"
 
 
-def continue_command(receipt: Receipt, home: Path | None) -> str | None:
-    """With what it takes to get past the refusals, where a flag can. `home` is given if needed."""
+def continue_command(receipt: Receipt, home: Path) -> str | None:
+    """Build the command that continues a run, with the flags that get past its refusals."""
     has_begun = receipt.calls or "continues" in receipt.start
     if receipt.status in (None, "ok", "skipped") or not has_begun:
         return None
-    words = ["run-job", "--continue", receipt.run_id, *(["--home", str(home)] if home else [])]
+    words = ["run-job", "--continue", receipt.run_id]
+    if find_home(None) != home:  # this shell would not find it by itself
+        words += ["--home", str(home)]
+    over_limit = [line for line in receipt.calls if line.reason == "spend_limit"]
     for server, account in receipt.ledger.items():
-        over = [
-            line for line in receipt.calls if line.server == server and line.reason == "spend_limit"
-        ]
-        if over:
-            wanted = account.spent + sum((line.cost for line in over), ZERO)
+        if costs := [line.cost for line in over_limit if line.server == server]:
+            wanted = account.spent + sum(costs, ZERO)
             wanted = max(wanted, 2 * (account.limit or ZERO)) if server == MODEL else wanted
             words += ["--spend-limit", f"{server}={plain(wanted)}"]
         elif server in receipt.start.get("spend_limit_overrides", {}):

@@ -1,4 +1,4 @@
-"""The `run-job` command."""
+"""The `run-job` command. What only some flags need is imported late, as every timer starts it."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ import click
 
 from cron_runner import entry
 from cron_runner.cli import common
+from cron_runner.cli.home import complete_job, open_home
 from cron_runner.cli.listeners import json_line, wants_console
 from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.values import amount
@@ -32,8 +33,8 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     return limits
 
 
-@click.command(context_settings=common.CONTEXT)
-@click.argument("name", metavar="JOB", required=False, shell_complete=common.complete_job)
+@click.command(cls=common.Command, context_settings=common.CONTEXT)
+@click.argument("name", metavar="JOB", required=False, shell_complete=complete_job)
 @click.option("--model", metavar="PROVIDER/NAME", help="Run the job's prompt on this model.")
 @click.option("--base-url", metavar="URL", help="Where the model is served.")
 @click.option(
@@ -45,7 +46,7 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     help="Another limit for this run; 0 for none. It lifts no budget.",
 )
 @click.option("--ask", is_flag=True, help="On a terminal, ask where a limit or trust would refuse.")
-@click.option("--continue", "continues", metavar="RUN_ID", help="Carry a stopped run on.")
+@click.option("--continue", "continues", metavar="RUN_ID", help="Continue a stopped run.")
 @click.option("--scheduled", is_flag=True, help="Run the slot that is due, or skip. For timers.")
 @click.option("--dry-run", is_flag=True, help="Show the tools, prices and limits. Spend nothing.")
 @click.option("--json", "as_json", is_flag=True, help="With --dry-run, print JSON.")
@@ -76,20 +77,20 @@ def command(
     request = RunRequest(json_line, overrides=Overrides(model, base_url, limits))
     if scheduled:
         request = replace(request, trigger="timer", timer_key=os.environ.get("CRON_RUNNER_TIMER"))
-    with common.open_home(name) as home:
-        job = home.job(name) if name else None  # a mistyped name must not make a state
-        with entry.open_state(home) as state:
-            if continues:
-                from cron_runner.run.resume import resume
+    home = open_home(name)
+    job = home.job(name) if name else None  # a mistyped name must not make a state
+    with entry.open_state(home) as state:
+        if continues:
+            from cron_runner.run.resume import resume
 
-                job, request = resume(state, continues, job, request)
-            assert job
-            if dry_run:
-                from cron_runner.cli.dry_run import show_dry_run
+            job, request = resume(state, continues, job, request)
+        assert job
+        if dry_run:
+            from cron_runner.cli.dry_run import show_dry_run
 
-                return show_dry_run(state, job, request.overrides, as_json)
-            can_ask = ask and sys.stdin.isatty()
-            sys.exit(_run(state, job, request, can_ask, wants_console(log_format)))
+            return show_dry_run(state, job, request.overrides, as_json)
+        can_ask = ask and sys.stdin.isatty()
+        sys.exit(_run(state, job, request, can_ask, wants_console(log_format)))
 
 
 def _run(state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_console: bool) -> int:
@@ -108,5 +109,5 @@ def _run(state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_conso
             click.echo(printable(result.answer).encode(errors="replace"))
         if progress and progress.receipt.end:
             folder = state.runs / progress.receipt.end["run_id"]
-            progress.print_receipt(folder, common.home_to_name(state.home))
+            progress.print_receipt(folder, state.home.path)
     return result.exit_code

@@ -4,22 +4,31 @@ import json
 import shlex
 import sys
 from datetime import UTC, datetime
+from decimal import Decimal
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cron_runner.cli import common
+from cron_runner.cli.home import open_home
 from cron_runner.cli.output import print_json, print_table, warn
+from cron_runner.config.check import review, review_package, worst_cases
 from cron_runner.config.errors import ConfigError
+from cron_runner.config.home import Home
+from cron_runner.config.known_terms import KnownTerms
+from cron_runner.config.plan import Plan
+from cron_runner.config.schema.json_schema import file_schemas
+from cron_runner.entry import open_state
+from cron_runner.processes.sandbox import UNAVAILABLE, is_available
 from cron_runner.redaction import printable
+from cron_runner.servers.launch import missing_commands
 from cron_runner.spend.amounts import plain
+from cron_runner.state.renames import find_orphans
+from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreDamaged, StoreError
-
-if TYPE_CHECKING:
-    from cron_runner.config.home import Home
-    from cron_runner.config.plan import Plan
+from cron_runner.systemd.installer import stale_units
 
 _CONFIG = """\
 # Shared by all jobs. Every key is optional.
@@ -33,25 +42,22 @@ _CONFIG = """\
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@common.folder_argument
 def init(folder: Path) -> None:
     """Write a home with the demo job. Files of your own are kept."""
-    from cron_runner.config.schema.json_schema import file_schemas
-
     demo = resources.files("cron_runner.demo").joinpath("demo.yaml").read_text()
     files = {
         "config.yaml": f"# yaml-language-server: $schema=.schemas/config.json\n{_CONFIG}",
         "jobs/demo.yaml": f"# yaml-language-server: $schema=../.schemas/job.json\n{demo}",
         ".gitignore": ".env\nstate/\nwork/\n",
     }
-    with common.clear_errors():
-        for part in "jobs", ".schemas":
-            (folder / part).mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            if not any((folder / each).exists() for each in (name, name.replace(".yaml", ".yml"))):
-                (folder / name).write_text(text)
-        for kind, contents in file_schemas().items():
-            (folder / ".schemas" / f"{kind}.json").write_text(json.dumps(contents, indent=2))
+    for part in "jobs", ".schemas":
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        if not any((folder / each).exists() for each in (name, name.replace(".yaml", ".yml"))):
+            (folder / name).write_text(text)
+    for kind, contents in file_schemas().items():
+        (folder / ".schemas" / f"{kind}.json").write_text(json.dumps(contents, indent=2))
     click.echo(f"The home is ready. Try it:\n  cd {shlex.quote(str(folder))} && run-job demo")
 
 
@@ -60,27 +66,22 @@ def init(folder: Path) -> None:
 @common.home_option
 def check(as_json: bool) -> None:
     """Show every config error, then the most that each job can spend."""
-    from cron_runner.config.check import review, worst_cases
-    from cron_runner.processes.sandbox import UNAVAILABLE, is_available
-    from cron_runner.servers.launch import missing_commands
-    from cron_runner.systemd.installer import stale_units
-
-    with common.open_home() as home:
-        found, now = review(home), datetime.now(UTC)
-        servers = [each for plan in found.plans for each in plan.servers.values()]
-        warnings = [*found.warnings, *missing_commands(servers)]
-        if not is_available():
-            warnings.append(UNAVAILABLE)
-        masked = sorted(home.variables.secrets.names)
-        warnings += stale_units(home, [plan.job for plan in found.plans])
-        errors = [str(problem) for problem in found.errors]
-        if home.state_dir.exists():
-            try:
-                warnings += _check_ledger(home, found.plans, now)
-            except StoreDamaged as damage:
-                errors.append(str(damage))
-            except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
-                warnings.append(home.variables.secrets.scrub(str(fault)))
+    home = open_home()
+    found, now = review(home), datetime.now(UTC)
+    servers = [each for plan in found.plans for each in plan.servers.values()]
+    warnings = [*found.warnings, *missing_commands(servers)]
+    if not is_available():
+        warnings.append(UNAVAILABLE)
+    masked = sorted(home.variables.secrets.names)
+    warnings += stale_units(home, [plan.job for plan in found.plans])
+    errors = [str(problem) for problem in found.errors]
+    if home.state_dir.exists():
+        try:
+            warnings += _check_ledger(home, found.plans, now)
+        except StoreDamaged as damage:
+            errors.append(str(damage))
+        except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
+            warnings.append(home.variables.secrets.scrub(str(fault)))
     cases = [case for plan in found.usable for case in worst_cases(plan, now)]
     if as_json:
         print_json({"errors": errors, "warnings": warnings, "worst_cases": cases, "masked": masked})
@@ -96,13 +97,8 @@ def check(as_json: bool) -> None:
     sys.exit(2 if errors else 0)
 
 
-def _check_ledger(home: "Home", plans: list["Plan"], now: datetime) -> list[str]:
+def _check_ledger(home: Home, plans: list[Plan], now: datetime) -> list[str]:
     """Verify the store, and return a warning for any spend that a rename has left behind."""
-    from cron_runner.config.known_terms import KnownTerms
-    from cron_runner.entry import open_state
-    from cron_runner.state.renames import find_orphans
-    from cron_runner.store.charges import Charges
-
     with open_state(home) as state:
         state.store.verify()
         state.replay.catch_up()
@@ -113,21 +109,19 @@ def _check_ledger(home: "Home", plans: list["Plan"], now: datetime) -> list[str]
 
 
 def _print_worst_cases(cases: list[dict[str, Any]]) -> None:
-    def bound(amount: Any) -> Any:
-        return "unbounded" if amount is None else amount
-
-    rows = [
-        [case["job"], case["server"], case["unit"], bound(case["per_run"])]
-        + (
-            [case["runs_per_month"], bound(case["per_month"])]
-            if case["runs_per_month"]
-            else ["by hand", ""]
-        )
-        for case in cases
-    ]
+    rows = []
+    for case in cases:
+        monthly: list[object] = ["by hand", ""]
+        if case["runs_per_month"]:
+            monthly = [case["runs_per_month"], _bound(case["per_month"])]
+        rows.append([case["job"], case["server"], case["unit"], _bound(case["per_run"]), *monthly])
     figures = ["Most a run", "Runs a month", "Most a month"]
     if rows:
         print_table(["Job", "Server", "Unit", *figures], rows, numbers=figures)
+
+
+def _bound(amount: Decimal | None) -> Decimal | str:
+    return "unbounded" if amount is None else amount
 
 
 @click.group()
@@ -142,10 +136,7 @@ def plugins() -> None:
 @common.json_option
 def validate(folder: Path, as_json: bool) -> None:
     """Check a package, and show its prices, its limits and the variables that it asks for."""
-    from cron_runner.config.check import review_package
-
-    with common.clear_errors():
-        report = review_package(folder)
+    report = review_package(folder)
     if as_json:
         print_json(report)
     else:
@@ -165,9 +156,8 @@ def _package_lines(report: dict[str, Any]) -> list[str]:
             limit = server["spend_limit"]
             lines.append(f"server costs: {name}")
             lines += [f"  {tool}: {price}" for tool, price in server["prices"].items()]
-            lines.append(
-                f"  spend_limit: {f'{plain(limit)} ' + server['unit'] if limit else 'none'}"
-            )
+            shown = f"{plain(limit)} {server['unit']}" if limit else "none"
+            lines.append(f"  spend_limit: {shown}")
     return lines
 
 
@@ -175,9 +165,4 @@ def _package_lines(report: dict[str, Any]) -> list[str]:
 @click.argument("kind", type=click.Choice(["job", "config"]))
 def schema(kind: str) -> None:
     """Print the JSON Schema of a job file, or of config.yaml."""
-    from cron_runner.config.schema.json_schema import file_schemas
-
     print_json(file_schemas()[kind])
-
-
-COMMANDS = [init, check, plugins, schema]

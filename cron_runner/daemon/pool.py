@@ -31,7 +31,7 @@ class _Running:
 
 
 class Pool:
-    """Its keys are job names. None stands for writing the endings of killed runs."""
+    """Queues and starts runs, by job name. The name None stands for finishing killed runs."""
 
     def __init__(self, home: Path, size: int, listener: Listener) -> None:
         self._home = home
@@ -45,14 +45,14 @@ class Pool:
 
     @property
     def sentinels(self) -> list[int]:
-        """Each becomes readable when its run ends."""
+        """A descriptor for each live run, which becomes readable when the run ends."""
         return [each.process.sentinel for each in self._running.values()]
 
     def add(self, job: Job) -> None:
         self._waiting.setdefault(job.name, _Wakeup(job.entry.timeout, time.monotonic()))
 
     def drop_waiting(self) -> None:
-        """Their slots are unclaimed, so the next start catches them up or reports them."""
+        """Drop the queued jobs. The next start catches their slots up, or reports them."""
         self._waiting = {name: each for name, each in self._waiting.items() if name is None}
 
     def interrupt(self) -> None:
@@ -61,11 +61,12 @@ class Pool:
                 each.process.terminate()
             each.deadline = min(each.deadline, time.monotonic() + 2 * GRACE_SECONDS)
 
-    def look_for_killed_runs(self, live: Path) -> None:
+    def queue_recovery(self, live: Path) -> None:
         if any(abandoned(live)):
             self._waiting.setdefault(None, _Wakeup(_RECOVERY_SECONDS, 0))
 
     def reap(self, live: Path) -> None:
+        """Collect the runs that have ended, and kill those that are overdue."""
         for name, each in list(self._running.items()):
             code, now = each.process.exitcode, time.monotonic()
             if code is None and now > each.deadline:
@@ -79,7 +80,7 @@ class Pool:
                 elif name in self._waiting:  # waiting on its own last run does make a slot late
                     self._waiting[name].not_before = now
                 if name and code:
-                    self.look_for_killed_runs(live)
+                    self.queue_recovery(live)
 
     def start_waiting(self) -> None:
         for name, wakeup in list(self._waiting.items()):

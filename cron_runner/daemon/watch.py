@@ -19,11 +19,11 @@ class Watch:
         self._jobs: _Stamps = {}
 
     def forget(self) -> None:
-        """Every job will count as changed."""
+        """Make the next scan report every job as changed."""
         self._jobs = dict.fromkeys(self._jobs, (0, 0, 0))
 
-    def changed_jobs(self) -> set[str]:
-        """The names of the jobs that were added, edited or removed since the last call."""
+    def poll(self) -> set[str]:
+        """Scan the files, and return the jobs added, edited or removed since the last scan."""
         shared, jobs = self._shared_stamps(), _stamps(self.home.path / "jobs")
         if shared != self._shared:
             self._shared = shared

@@ -18,7 +18,7 @@ BUSY_EXIT_CODE = 76
 
 
 def wake(home_path: Path, name: str | None, queued: timedelta, listener: Listener) -> None:
-    """With no job's name, it only writes the endings of killed runs."""
+    """Run a job's due slot or, with no name, finish the runs that were killed."""
     os.setsid()  # a Ctrl-C is for the daemon, which then drains
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
@@ -28,7 +28,7 @@ def wake(home_path: Path, name: str | None, queued: timedelta, listener: Listene
                 with notifier_for(state) as notifier:
                     finish_killed_runs(state, listener, notifier)
                 return
-            ending = run_job(state, home.job(name), RunRequest(listener, "serve", queued=queued))
+            result = run_job(state, home.job(name), RunRequest(listener, "serve", queued=queued))
     except ConfigError:  # the daemon has reported it
         sys.exit(CONFIG_EXIT_CODE)
-    sys.exit(BUSY_EXIT_CODE if ending.is_busy else ending.exit_code)
+    sys.exit(BUSY_EXIT_CODE if result.is_busy else result.exit_code)

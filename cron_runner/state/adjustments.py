@@ -27,14 +27,15 @@ ADJUSTMENT = "adjustment"
 
 @dataclass(frozen=True)
 class Entry:
+    """What the operator asked for."""
+
     job: str | None
     server: str | None
     amount: Decimal
     reason: str
-    by: str
 
 
-def operator_name() -> str:
+def _operator() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -54,7 +55,7 @@ def editing(state: StateDir, job: str | None) -> Iterator[Log]:
 
 
 class Adjuster:
-    """`budgets` are all of the home's."""
+    """Logs adjustments and grants. `budgets` are all of the home's."""
 
     def __init__(self, state: StateDir, budgets: Sequence[Budget]) -> None:
         self._state = state
@@ -67,9 +68,8 @@ class Adjuster:
         with editing(self._state, entry.job) as log:
             terms = self._terms(entry.job, entry.server)
             if entry.amount > 0:
-                parts = [
-                    Spend(entry.job or "", self._now, entry.amount, terms.in_usd(entry.amount))
-                ]
+                usd = terms.in_usd(entry.amount)
+                parts = [Spend(entry.job or "", self._now, entry.amount, usd)]
             else:
                 found = self._find(-entry.amount, entry.job, terms, covering=terms)
                 parts = [each.part(-each.cost) for each in found]
@@ -97,16 +97,14 @@ class Adjuster:
         raised = [each for each in periodic if (each.job, each.server) == (entry.job, entry.server)]
         if not raised:
             choices = "; ".join(dict.fromkeys(map(_grant_flags, periodic)))
-            remedy = (
-                f"give one of these: {choices}" if periodic else "the home has none that resets"
-            )
+            remedy = f"give one of these: {choices}" if choices else "the home has none that resets"
             raise ConfigError.in_option("grant", f"no budget has this job and server; {remedy}")
         with editing(self._state, entry.job) as log:
             fields = {"server": entry.server, "amount": entry.amount, "unit": raised[0].unit}
-            log.info("budget_granted", **fields, reason=entry.reason, by=entry.by)
+            log.info("budget_granted", **fields, reason=entry.reason, by=_operator())
 
     def _terms(self, job: str | None, server: str | None) -> Terms:
-        """The server's terms or, for a name that is gone, what the store remembers of them."""
+        """Find the server's terms or, for a name that is gone, what the store remembers of them."""
         assert server
         spent = spenders.every_spender(self._state.store)
         jobs = {*self._state.home.job_files, *(each.job for each in spent)}
@@ -157,7 +155,7 @@ class Adjuster:
                 **({} if part.usd is None else {"usd": part.usd}),
                 charged_at=timestamp(part.at),
                 reason=entry.reason,
-                by=entry.by,
+                by=_operator(),
             )
 
 

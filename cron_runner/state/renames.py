@@ -49,19 +49,18 @@ class Orphan:
 
 
 def find_orphans(
-    budgets: Sequence[Budget],
-    known: KnownTerms,
-    charges: Charges,
-    now: datetime,
+    budgets: Sequence[Budget], known: KnownTerms, charges: Charges, now: datetime
 ) -> list[Orphan]:
     """Return the largest amount for each old name, with the budget that lost it."""
     spenders = every_spender(charges.store) if budgets else []
-    found = (each for budget in budgets for each in _lost(budget, spenders, known, charges, now))
+    found = (
+        each for budget in budgets for each in _orphans_of(budget, spenders, known, charges, now)
+    )
     by_size = sorted(found, key=lambda each: each.spent)
     return list({each.spender: each for each in by_size}.values())
 
 
-def _lost(
+def _orphans_of(
     budget: Budget, spenders: Sequence[Spender], known: KnownTerms, charges: Charges, now: datetime
 ) -> Iterator[Orphan]:
     if not (period := budget.period(now)):

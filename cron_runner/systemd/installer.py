@@ -11,10 +11,11 @@ from cron_runner.config.home import Home, settings_folder
 from cron_runner.config.schema.jobs import Job
 from cron_runner.entry import open_state
 from cron_runner.store import slots
-from cron_runner.systemd.site import Wanted
+from cron_runner.systemd.site import UnitPlan
 from cron_runner.systemd.units import DAEMON_UNIT, Site, header, quoted, unit_name
 
 _SYSTEMCTL_SECONDS = 420
+_NOT_OURS = "belongs to another home, or was written by hand; remove it, or rename the job"
 
 
 class Installer:
@@ -24,36 +25,33 @@ class Installer:
         self._folder = settings_folder(is_user) / "systemd" / ("user" if is_user else "system")
 
     def installed(self) -> dict[str, str]:
-        """This home's units. Those of other homes, and hand-written ones, are not ours to touch."""
+        """Read this home's units, and leave out other homes' and hand-written ones."""
         files = (path for path in self._folder.glob("cron-runner*") if path.is_file())
         texts = {path.name: path.read_text() for path in sorted(files)}
         return {name: text for name, text in texts.items() if text.startswith(self._header)}
 
-    def install(self, site: Site, wanted: Wanted, home: Home) -> list[str]:
-        """Returns what it did, in words."""
-        had = self.installed()
-        for name in wanted.units.keys() - had.keys():
+    def install(self, plan: UnitPlan) -> list[str]:
+        """Write, start and remove units to match the plan. Return a line for each change."""
+        existing = self.installed()
+        for name in plan.units.keys() - existing.keys():
             if os.path.lexists(self._folder / name):
-                message = (
-                    "belongs to another home, or was written by hand; remove it, or rename the job"
-                )
-                raise ConfigError.at(Place(self._folder / name), message)
+                raise ConfigError.at(Place(self._folder / name), _NOT_OURS)
         self._systemctl("daemon-reload")  # so that nothing is written where systemd is not running
-        _prepare_state(site)
-        saved = _save_credentials(site, wanted, home)
-        gone = [
+        _prepare_state(plan.site)
+        saved = _save_credentials(plan)
+        obsolete = [
             name
-            for name in had
-            if name not in wanted.units and Path(name).stem not in wanted.unreadable
+            for name in existing
+            if name not in plan.units and Path(name).stem not in plan.unreadable
         ]
-        removed = self._remove(gone)
-        changed = [name for name, text in wanted.units.items() if had.get(name) != text]
+        removed = self._remove(obsolete)
+        changed = [name for name, text in plan.units.items() if existing.get(name) != text]
         self._folder.mkdir(parents=True, exist_ok=True)
         for name in changed:
-            (self._folder / name).write_text(wanted.units[name])
+            (self._folder / name).write_text(plan.units[name])
         self._systemctl("daemon-reload")
-        self._for_starters(wanted.units, "enable", "--now")
-        self._for_starters((name for name in changed if name in had), "restart")
+        self._control(plan.units, "enable", "--now")
+        self._control((name for name in changed if name in existing), "restart")
         return [*saved, *removed, *(f"installed {self._folder / name}" for name in changed)]
 
     def uninstall(self) -> list[str]:
@@ -62,15 +60,15 @@ class Installer:
         return removed
 
     def _remove(self, names: list[str]) -> list[str]:
-        self._for_starters(names, "disable", "--now")  # a run that is under way may finish
+        self._control(names, "disable", "--now")  # a run that is under way may finish
         for name in names:
             (self._folder / name).unlink()
         return [f"removed {self._folder / name}" for name in names]
 
-    def _for_starters(self, names: Iterable[str], *command: str) -> None:
-        """Timers and the daemon start by themselves. A job's service is started by its timer."""
-        if starters := [name for name in names if name.endswith(".timer") or name == DAEMON_UNIT]:
-            self._systemctl(*command, "--", *starters)
+    def _control(self, names: Iterable[str], *command: str) -> None:
+        """Run a command on the timers and the daemon. A job's service is left to its timer."""
+        if units := [name for name in names if name.endswith(".timer") or name == DAEMON_UNIT]:
+            self._systemctl(*command, "--", *units)
 
     def _systemctl(self, *arguments: str) -> None:
         command = ["systemctl", *(["--user"] if self._is_user else []), *arguments]
@@ -79,20 +77,21 @@ class Installer:
                 command, capture_output=True, text=True, check=True, timeout=_SYSTEMCTL_SECONDS
             )
         except (OSError, subprocess.SubprocessError) as error:
-            said = str(getattr(error, "stderr", None) or error).strip()
+            reason = str(getattr(error, "stderr", None) or error).strip()
             raise OSError(
-                f"`{' '.join(command[:3])}` failed: {said}\nSystem units need root, and user units "
-                "--user. Where there is no systemd, use `cron-runner serve`."
+                f"`{' '.join(command[:3])}` failed: {reason}\nSystem units need root, and user "
+                "units --user. Where there is no systemd, use `cron-runner serve`."
             ) from None
 
 
 def stale_units(home: Home, jobs: list[Job]) -> Iterator[str]:
-    for is_user in False, True:
+    """Yield a warning for each installed unit that no longer matches its job."""
+    for is_user, install in (False, "install"), (True, "install --user"):
         units = Installer(home.path, is_user).installed()
         services = {
             Path(name).stem: text for name, text in units.items() if name.endswith(".service")
         }
-        remedy = f"run `cron-runner systemd install{' --user' * is_user}`"
+        remedy = f"run `cron-runner systemd {install}`"
         if any("landlock" not in text for text in services.values()):
             yield f"the units are stale, and keep the sandbox from starting; {remedy} again"
         if not units or DAEMON_UNIT in units:
@@ -107,8 +106,8 @@ def stale_units(home: Home, jobs: list[Job]) -> Iterator[str]:
             yield f"{name}.timer is stale: its job is gone; {remedy}"
 
 
-def start_clocks(home: Home) -> None:
-    """From now on each job's slots are owed, even if the host is down for the very first."""
+def start_schedules(home: Home) -> None:
+    """Start counting each job's slots, so that even the first is caught up after downtime."""
     with open_state(home) as state:
         for job in home.jobs():
             slots.due(state.store, job, datetime.now(UTC))
@@ -122,10 +121,10 @@ def _prepare_state(site: Site) -> None:
             os.chown(site.state, owner.st_uid, owner.st_gid)
 
 
-def _save_credentials(site: Site, wanted: Wanted, home: Home) -> list[str]:
+def _save_credentials(plan: UnitPlan) -> list[str]:
     saved = []
-    for name in sorted(wanted.credentials):
-        path, value = site.credentials / name, home.variables.get(name) or ""
+    for name in sorted(plan.credentials):
+        path, value = plan.site.credentials / name, plan.home.variables.get(name) or ""
         if not path.exists() or path.read_text() != value:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.touch(0o600)

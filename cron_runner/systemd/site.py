@@ -19,7 +19,11 @@ _SET_BY_SYSTEMD = {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "LANG", "XDG_RUNT
 
 
 @dataclass
-class Wanted:
+class UnitPlan:
+    """The units that a home needs, by file name, and the problems in its jobs."""
+
+    home: Home
+    site: Site
     units: dict[str, str] = field(default_factory=dict)
     credentials: set[str] = field(default_factory=set)
     """The variables that come from this shell, where a unit would not find them."""
@@ -34,8 +38,8 @@ def credentials_folder(home: Path, is_user: bool) -> Path:
     return credentials_root(is_user) / f"credentials-{digest}"
 
 
-def find_site(home: Home, is_user: bool) -> Site:
-    """A system unit runs as the state's owner, so that runs by hand and by timer share it."""
+def _find_site(home: Home, is_user: bool) -> Site:
+    """Describe this host. A system unit runs as the state's owner, as runs by hand do."""
     state = Path(os.path.abspath(home.state_dir))
     owner = (state if state.exists() else home.path).stat().st_uid
     names = {user.pw_uid: user.pw_name for user in pwd.getpwall()}
@@ -54,22 +58,23 @@ def find_site(home: Home, is_user: bool) -> Site:
     )
 
 
-def wanted_units(home: Home, site: Site, *, as_daemon: bool) -> Wanted:
-    wanted, variables = Wanted(), home.variables
+def plan_units(home: Home, *, is_user: bool, as_daemon: bool) -> UnitPlan:
+    site = _find_site(home, is_user)
+    plan, variables = UnitPlan(home, site), home.variables
     used_by_all = set(variables.used)
     for job in home.jobs():
         if job.is_unreadable:
-            wanted.unreadable.add(unit_name(job.name))
-            wanted.errors += job.problems
+            plan.unreadable.add(unit_name(job.name))
+            plan.errors += job.problems
         elif job.schedule:
             variables.used = set(used_by_all)
-            wanted.warnings += draft_plan(home, home.load([job.path])).problems
+            plan.warnings += draft_plan(home, home.load([job.path])).problems
             names = variables.used - variables.dotenv.keys() - _SET_BY_SYSTEMD
             credentials = {
                 name for name in names if re.fullmatch(r"\w+", name) and variables.get(name)
             }
-            wanted.credentials |= credentials
-            wanted.units |= job_units(site, job, credentials, datetime.now(UTC).year)
+            plan.credentials |= credentials
+            plan.units |= job_units(site, job, credentials, datetime.now(UTC).year)
     if as_daemon:
-        wanted.units = daemon_unit(site, wanted.credentials)
-    return wanted
+        plan.units = daemon_unit(site, plan.credentials)
+    return plan

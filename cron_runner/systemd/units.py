@@ -44,7 +44,7 @@ class Site:
 
     @property
     def uses_tmp(self) -> bool:
-        """A private /tmp would hide what is installed there."""
+        """Whether anything is installed under /tmp, which a private /tmp would hide."""
         places = self.home, self.state, self.scripts
         return any(each.is_relative_to(tmp) for each in places for tmp in ("/tmp", "/var/tmp"))
 
@@ -59,7 +59,7 @@ class Site:
 
 
 def header(home: Path) -> str:
-    """By this first line `install` knows a home's own units."""
+    """Return a unit's first line, by which `install` knows a home's own units."""
     return f"# Written by cron-runner for the home {quoted(home)}"
 
 
@@ -89,7 +89,7 @@ def daemon_unit(site: Site, credentials: Collection[str]) -> dict[str, str]:
 
 
 def quoted(value: object) -> str:
-    """One word that systemd takes literally."""
+    """Quote a value as one word that systemd takes literally."""
     text = str(value).replace("%", "%%")
     if re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
         return text
