@@ -60,8 +60,8 @@ def doubtful_run():
     log("call_finished", **call, server="shop", outcome="error")
     for name, level in WARNINGS.items():
         log(name, level=level, message=f"Words of {name}.")
-    ending = {"spend": {"shop": account}, "usd": 0, "unconverted": [], "error": None}
-    log("run_finished", status="failed", **ending)
+    totals = {"spend": {"shop": account}, "usd": 0, "unconverted": [], "error": None}
+    log("run_finished", status="failed", **totals)
     return lines
 
 
