@@ -16,10 +16,9 @@ from pathlib import Path
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
-from cron_runner.notify.notifier import Notifier
+from cron_runner.notify import Notifier
 from cron_runner.result import RunResult
-from cron_runner.run.claim import make_claim
-from cron_runner.run.request import RunRequest
+from cron_runner.run.claim import RunRequest, make_claim
 from cron_runner.state.directory import StateDir
 from cron_runner.state.expiry import expire_folders
 from cron_runner.state.pid_file import GRACE_SECONDS, PidFile, abandoned

@@ -15,7 +15,7 @@ from cron_runner.config.schema.jobs import Job
 from cron_runner.log.events import Fields
 from cron_runner.log.search import events_of, latest_runs
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.budgets import Budget, Standing
+from cron_runner.spend.budgets import Budget, BudgetStatus
 from cron_runner.state.directory import StateDir
 from cron_runner.store import pauses, runs
 from cron_runner.store.charges import Charges
@@ -91,9 +91,9 @@ def budgets(state: StateDir) -> list[Budget]:
     return state.in_budget_zone(all_budgets(state.home))
 
 
-def budget_rows(state: StateDir, chosen: Iterable[Budget]) -> list[Standing]:
+def budget_rows(state: StateDir, chosen: Iterable[Budget]) -> list[BudgetStatus]:
     """Report how much of each budget is used in its current period."""
-    from cron_runner.config.known_terms import KnownTerms
+    from cron_runner.config.plan import KnownTerms
 
     charges, now = Charges(state.store, KnownTerms(state.home).usd_rate), datetime.now(UTC)
     return [charges.standing(budget, now) for budget in chosen]
@@ -143,7 +143,7 @@ def details_json(run: RunDetails) -> dict[str, Any]:
     }
 
 
-def budget_json(row: Standing) -> dict[str, Any]:
+def budget_json(row: BudgetStatus) -> dict[str, Any]:
     return {
         **{key: getattr(row.budget, key) for key in ("job", "server", "per", "unit")},
         "limit": row.limit,

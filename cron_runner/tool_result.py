@@ -12,8 +12,8 @@ from mcp import types
 from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import amount_at
 
-MOST_BYTES = 32 * 2**20
-TOO_LARGE = f"it sent a message of over {MOST_BYTES // 2**20} MiB"
+MAX_BYTES = 32 * 2**20
+TOO_LARGE = f"it sent a message of over {MAX_BYTES // 2**20} MiB"
 
 Outcome = Literal["ok", "error", "unknown", "refused", "not_sent"]
 

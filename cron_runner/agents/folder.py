@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from cron_runner.agents.transcript import FORMAT_VERSION, NAME, History
-from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import Plan
+from cron_runner.config.schema.jobs import Overrides
 from cron_runner.config.variables import Variables
 from cron_runner.models.turns import Reply, ToolOutput
 from cron_runner.redaction import Secrets

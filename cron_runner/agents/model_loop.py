@@ -20,8 +20,8 @@ from cron_runner.models.turns import ModelError, Reply
 from cron_runner.result import RunResult, StopRun
 from cron_runner.spend.calls import Refusal
 
-MOST_REFUSED_TURNS = 3
-MOST_CALLS_A_TURN = 1000
+MAX_REFUSED_TURNS = 3
+MAX_CALLS_A_TURN = 1000
 BACKOFF_SECONDS = 0.5, 2, 6
 LONGEST_WAIT_SECONDS = 60
 
@@ -42,8 +42,8 @@ class ModelLoop:
             if reply.cut_off:  # its calls may be incomplete, so none of them runs
                 error = f"the model's reply was cut off ({reply.cut_off})"
                 return RunResult("failed", error, reply.text)
-            if len(reply.calls) > MOST_CALLS_A_TURN:
-                error = f"the model made over {MOST_CALLS_A_TURN:,} calls in one turn"
+            if len(reply.calls) > MAX_CALLS_A_TURN:
+                error = f"the model made over {MAX_CALLS_A_TURN:,} calls in one turn"
                 return RunResult("failed", error)
             self.folder.note_reply(reply)
             if not reply.calls:
@@ -52,7 +52,7 @@ class ModelLoop:
             conversation.add_outputs(outputs)
             all_refused = all(output.outcome == "refused" for output in outputs)
             refused_turns = refused_turns + 1 if all_refused else 0
-            if refused_turns == MOST_REFUSED_TURNS:
+            if refused_turns == MAX_REFUSED_TURNS:
                 error = f"{refused_turns} turns in a row had only refused calls"
                 return RunResult("refused", error)
         return RunResult("failed", f"the model had not finished after max_turns ({max_turns})")

@@ -14,9 +14,9 @@ from rich.text import Text
 from cron_runner.audit.receipt import Receipt
 from cron_runner.cli import receipts
 from cron_runner.cli.output import STYLES
-from cron_runner.gateway.approvals import Approval
 from cron_runner.log.events import Fields
 from cron_runner.redaction import printable
+from cron_runner.spend.calls import Approval
 
 ANSWER_SECONDS = 300
 

@@ -5,9 +5,8 @@ import click
 
 from cron_runner.cli.common import Failure
 from cron_runner.cli.output import print_json, print_table, warn
-from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import draft_plan
-from cron_runner.config.schema.jobs import Job
+from cron_runner.config.schema.jobs import Job, Overrides
 from cron_runner.redaction import printable
 from cron_runner.result import StopRun
 from cron_runner.run.dry_run import dry_run

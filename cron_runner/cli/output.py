@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from cron_runner.redaction import printable
-from cron_runner.spend.amounts import plain, rounded, tidy_all
+from cron_runner.spend.amounts import normalize_amounts, plain, rounded
 
 MAX_STYLED_ROWS = 1000
 """rich takes about a millisecond a row."""
@@ -22,7 +22,7 @@ STYLES |= dict.fromkeys(["failed", "timed_out", "interrupted", "error", "unbound
 
 
 def print_json(data: Any) -> None:
-    encoded = msgspec.json.Encoder(decimal_format="number").encode(tidy_all(data))
+    encoded = msgspec.json.Encoder(decimal_format="number").encode(normalize_amounts(data))
     click.echo(msgspec.json.format(encoded, indent=2))
 
 

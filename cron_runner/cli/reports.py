@@ -18,7 +18,7 @@ from cron_runner.redaction import printable
 from cron_runner.schedule.durations import format_duration
 from cron_runner.schedule.times import parse_time
 from cron_runner.spend.amounts import USD, ZERO
-from cron_runner.spend.budgets import Standing
+from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.state.directory import StateDir
 
 
@@ -56,7 +56,7 @@ def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
     """Show the job's next fire times."""
     home = open_home(name)
     job = home.job(name)
-    if faults := [each for each in [*home.problems, *job.problems] if not each.is_absence]:
+    if faults := [each for each in [*home.problems, *job.problems] if not each.is_missing]:
         raise ConfigError(*faults)
     if not job.written_schedule:
         raise job.node.error("has no `schedule`; add one")
@@ -184,7 +184,7 @@ def budgets(as_json: bool) -> None:
     print_budgets(rows)
 
 
-def print_budgets(rows: Sequence[Standing]) -> None:
+def print_budgets(rows: Sequence[BudgetStatus]) -> None:
     cells = [
         [
             row.budget.describe(),

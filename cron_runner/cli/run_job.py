@@ -12,11 +12,10 @@ from cron_runner import entry
 from cron_runner.cli import common
 from cron_runner.cli.home import complete_job, open_home
 from cron_runner.cli.listeners import json_line, wants_console
-from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.values import amount
-from cron_runner.config.schema.jobs import Job
+from cron_runner.config.schema.jobs import Job, Overrides
 from cron_runner.redaction import printable
-from cron_runner.run.request import RunRequest
+from cron_runner.run.claim import RunRequest
 from cron_runner.state.directory import StateDir
 
 

@@ -17,8 +17,7 @@ from cron_runner.cli.output import print_json, print_table, warn
 from cron_runner.config.check import review, review_package, worst_cases
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
-from cron_runner.config.known_terms import KnownTerms
-from cron_runner.config.plan import Plan
+from cron_runner.config.plan import KnownTerms, Plan
 from cron_runner.config.schema.json_schema import file_schemas
 from cron_runner.entry import open_state
 from cron_runner.processes.sandbox import UNAVAILABLE, is_available

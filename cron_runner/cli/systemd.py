@@ -8,13 +8,9 @@ import click
 from cron_runner.cli import common
 from cron_runner.cli.home import home_path, open_home
 from cron_runner.cli.output import warn
-from cron_runner.config.errors import ConfigError, in_order
+from cron_runner.config.errors import ConfigError, sorted_problems
 from cron_runner.systemd.installer import Installer, start_schedules
-from cron_runner.systemd.site import (
-    UnitPlan,
-    credentials_folder,
-    plan_units,
-)
+from cron_runner.systemd.site import UnitPlan, credentials_folder, plan_units
 
 _user_option = click.option("--user", "is_user", is_flag=True, help="User units, not system ones.")
 _daemon_option = click.option(
@@ -76,7 +72,7 @@ def _plan_units(is_user: bool, as_daemon: bool) -> UnitPlan:
     if os.access(saved := credentials_folder(home_path(), is_user), os.R_OK):
         os.environ.setdefault("CREDENTIALS_DIRECTORY", str(saved))  # as the units will see them
     plan = plan_units(open_home(), is_user=is_user, as_daemon=as_daemon)
-    for problem in in_order(plan.warnings):
+    for problem in sorted_problems(plan.warnings):
         warn(f"runs will fail until this is fixed: {problem}")
     if not plan.units:
         warn("no enabled job has a `schedule`")

@@ -144,7 +144,7 @@ class Catalog:
         name = Path(str(node.value)).name
         problem = node.problem(
             f"there is no package at plugins/{name}/plugin.json; put it there, or remove the entry",
-            is_absence=True,
+            is_missing=True,
         )
         self.warnings.append(problem)
         for server, layers in self.layers.items():

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from cron_runner.config.errors import ConfigError, Problem, collected_in, in_order
+from cron_runner.config.errors import ConfigError, Problem, collected_in, sorted_problems
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
 from cron_runner.config.parse.nodes import Node
@@ -18,8 +18,7 @@ from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.arguments import prepare
-from cron_runner.spend.budgets import Budget
-from cron_runner.spend.forecast import max_per_month, max_per_run
+from cron_runner.spend.budgets import Budget, max_per_month, max_per_run
 from cron_runner.spend.prices import Unpriced
 from cron_runner.spend.schema import ANY
 from cron_runner.spend.terms import MODEL, Terms
@@ -38,7 +37,7 @@ def review(home: Home) -> Review:
     """Plan every job, and sort all problems into errors and warnings."""
     drafts = [draft_plan(home, job) for job in home.jobs()]
     plans = [draft.plan for draft in drafts]
-    usable = [draft.plan for draft in drafts if all(each.is_absence for each in draft.problems)]
+    usable = [draft.plan for draft in drafts if all(each.is_missing for each in draft.problems)]
     needed = [each for draft in drafts if draft.plan.job.entry.enabled for each in draft.problems]
     others = [*home.problems, *(each for draft in drafts for each in draft.problems)]
     skipped = [error for plan in plans for error in plan.skipped.values()]
@@ -47,15 +46,19 @@ def review(home: Home) -> Review:
         others += shared.problems
         skipped += shared.skipped.values()
     others += [each for error in skipped for each in error.problems]
-    errors = {*needed, *(each for each in others if not each.is_absence)}
-    harmless = in_order(each for each in [*others, *home.catalog.warnings] if each not in errors)
+    errors = {*needed, *(each for each in others if not each.is_missing)}
+    harmless = sorted_problems(
+        each for each in [*others, *home.catalog.warnings] if each not in errors
+    )
     notes = [
         f"job '{plan.job.name}': {note}"
         for plan in plans
         for server in plan.servers.values()
         for note in server.warnings
     ]
-    return Review(plans, usable, in_order(sorted(errors, key=str)), [*map(str, harmless), *notes])
+    return Review(
+        plans, usable, sorted_problems(sorted(errors, key=str)), [*map(str, harmless), *notes]
+    )
 
 
 def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
@@ -94,7 +97,7 @@ def all_budgets(home: Home) -> Iterator[Budget]:
     """Yield the shared budgets, and then each job's own."""
     jobs = [job for job in home.jobs() if not job.node["budgets"].is_unset]
     problems = [*home.problems, *(each for job in jobs for each in job.problems)]
-    if faults := [each for each in problems if not each.is_absence]:
+    if faults := [each for each in problems if not each.is_missing]:
         raise ConfigError(*faults)  # a list with a budget missing would mislead
     shared = shared_terms(home)
     for entry in home.entry.budgets:
@@ -121,5 +124,5 @@ def review_package(folder: Path) -> dict[str, Any]:
                 "spend_limit": terms.limit,
                 "unit": terms.unit,
             }
-    warnings, errors = list(map(str, package.warnings)), list(map(str, in_order(problems)))
+    warnings, errors = list(map(str, package.warnings)), list(map(str, sorted_problems(problems)))
     return {"name": package.name, "servers": servers, "warnings": warnings, "errors": errors}

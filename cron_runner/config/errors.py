@@ -27,7 +27,7 @@ class Place:
 class Problem:
     place: Place
     message: str
-    is_absence: bool = False
+    is_missing: bool = False
     """A variable, a package or a login is missing, which matters only to a job that needs it."""
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ class ConfigError(Exception):
     """One or more problems in a file or on the command line. The exit code is 2."""
 
     def __init__(self, *problems: Problem) -> None:
-        self.problems = in_order(problems)
+        self.problems = sorted_problems(problems)
         super().__init__("\n".join(map(str, self.problems)))
 
     @classmethod
@@ -50,7 +50,7 @@ class ConfigError(Exception):
         return cls.at(Place(COMMAND_LINE, key=option), message)
 
 
-def in_order(problems: Iterable[Problem]) -> list[Problem]:
+def sorted_problems(problems: Iterable[Problem]) -> list[Problem]:
     """Sort problems by file and line, and drop repeats."""
     return sorted(dict.fromkeys(problems), key=lambda each: (str(each.place.file), each.place.line))
 

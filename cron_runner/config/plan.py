@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 
 from cron_runner.config.catalog import Selection
 from cron_runner.config.errors import COMMAND_LINE, ConfigError, Place, Problem, collected_in
 from cron_runner.config.home import Home
 from cron_runner.config.importers import hermes
-from cron_runner.config.overrides import Overrides
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.resolve.layers import ServerResolver
 from cron_runner.config.resolve.model import Model, resolve_model
 from cron_runner.config.resolve.providers import KEY_VARIABLES
 from cron_runner.config.schema.budgets import coverage_problems, server_problems
-from cron_runner.config.schema.jobs import Job, Step
+from cron_runner.config.schema.jobs import Job, Overrides, Step
 from cron_runner.config.schema.servers import Server
+from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import suggestion
 from cron_runner.spend.terms import MODEL, Terms
@@ -125,7 +125,7 @@ def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
     layers = [hermes.model_layer(each, home.variables) for each in written if not each.is_unset]
     if not layers:
         remedy = "add `model: PROVIDER/NAME` here or to config.yaml"
-        raise job.node.error(f"needs a model; {remedy}", is_absence=True)
+        raise job.node.error(f"needs a model; {remedy}", is_missing=True)
     provider_keys = partial(hermes.provider_keys, home.node, home.variables)
     return resolve_model(layers, provider_keys, home.variables)
 
@@ -175,3 +175,42 @@ def _new_limits(terms: Mapping[str, Terms], limits: Mapping[str, Decimal]) -> di
         if name != MODEL and limits[name] and not terms[name].is_priced:
             raise ConfigError.at(place, f"'{name}' has no prices to limit; give it `tool_costs`")
     return {name: replace(terms[name], limit=limit or None) for name, limit in limits.items()}
+
+
+class KnownTerms:
+    """Looks up a server's terms in any job, whose file is read on first use."""
+
+    def __init__(self, home: Home, *plans: Plan) -> None:
+        self._home = home
+        self._plans: dict[str, Plan | None] = {plan.job.name: plan for plan in plans}
+
+    def find(self, job: str, server: str) -> Terms | None:
+        plan = self._plan(job)
+        if plan and server in plan.terms:
+            return plan.terms[server]
+        return self._shared.get(server)
+
+    def usd_rate(self, job: str, server: str) -> Decimal:
+        terms = self.find(job, server)
+        return (terms and terms.usd_per_unit) or ZERO
+
+    def has_job(self, job: str) -> bool:
+        return bool(self._plans.get(job)) or job in self._home.job_files
+
+    def has_server(self, job: str, server: str) -> bool:
+        if server == MODEL or server in self._home.catalog.layers:
+            return True
+        plan = self._plan(job)
+        return bool(plan and (server in plan.terms or server in plan.skipped))
+
+    @cached_property
+    def _shared(self) -> dict[str, Terms]:
+        return shared_terms(self._home)
+
+    def _plan(self, job: str) -> Plan | None:
+        if job not in self._plans:
+            self._plans[job] = None
+            with suppress(ConfigError):
+                if paths := self._home.job_files.get(job):
+                    self._plans[job] = draft_plan(self._home, self._home.load(paths)).plan
+        return self._plans[job]

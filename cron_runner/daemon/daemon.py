@@ -135,7 +135,9 @@ class Daemon:
         try:
             with open_state(self._watch.home) as state:
                 now = datetime.now(UTC)
-                due = [job for job in jobs if slots.due(state.store, job, now) or job.is_unreadable]
+                due = [
+                    job for job in jobs if slots.wake_up(state.store, job, now) or job.is_unreadable
+                ]
         except StoreError:  # the runs will report it
             due = [job for job in jobs if job.schedule]
         for job in due:

@@ -13,9 +13,7 @@ from cron_runner.config.resolve.price_list import listed_tariff, seller_at
 
 _LAZILY_IMPORTED = (
     "anyio._backends._asyncio",
-    "cron_runner.config.importers.clients",
-    "cron_runner.config.importers.packages",
-    "cron_runner.daemon.worker",
+    "cron_runner.daemon.pool",
     "cron_runner.agents.agent",
     "cron_runner.run.execute",
     "dotenv.parser",

@@ -9,10 +9,9 @@ from typing import Any, Protocol
 
 from cron_runner.log.events import LogError
 from cron_runner.spend.amounts import ZERO, against, plain
-from cron_runner.spend.balances import Balance
 from cron_runner.spend.budgets import WARNING_SHARE, Budget
 from cron_runner.spend.calls import Charge
-from cron_runner.spend.ledger import Account
+from cron_runner.spend.ledger import Account, Balance
 from cron_runner.spend.terms import MODEL
 from cron_runner.store.charges import Charges, forget_tallies
 from cron_runner.store.engine import StoreError

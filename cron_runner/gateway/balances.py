@@ -10,8 +10,8 @@ from cron_runner.log.writer import Log
 from cron_runner.result import StopRun
 from cron_runner.servers.connection import Connection
 from cron_runner.spend.arguments import prepare
-from cron_runner.spend.balances import Balance
 from cron_runner.spend.calls import Charge
+from cron_runner.spend.ledger import Balance
 from cron_runner.spend.schema import ANY
 from cron_runner.spend.terms import Rule
 from cron_runner.tool_result import ToolResult

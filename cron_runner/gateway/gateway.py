@@ -25,7 +25,7 @@ from cron_runner.spend.calls import Call, Charge, Refusal
 from cron_runner.spend.terms import Rule
 from cron_runner.tool_result import ToolResult
 
-MOST_AT_ONCE = 64
+MAX_AT_ONCE = 64
 """For one server that takes parallel calls."""
 
 _REJECTIONS = {
@@ -54,7 +54,7 @@ class Gateway:
         self._balances = Balances(servers.connections, meter, log, self._send)
         self._queues: dict[str, anyio.Semaphore] = {}
         for name, server in plan.servers.items():
-            at_once = MOST_AT_ONCE if server.entry.supports_parallel_tool_calls else 1
+            at_once = MAX_AT_ONCE if server.entry.supports_parallel_tool_calls else 1
             self._queues[name] = anyio.Semaphore(at_once, fast_acquire=True)
         self._uncertain: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._unreported: set[tuple[str, str]] = set()

@@ -16,13 +16,12 @@ from typing import Any
 import anyio
 
 from cron_runner.gateway.alerts import Alert, Alerts
-from cron_runner.gateway.approvals import Approver, question
 from cron_runner.log.events import LogError, timestamp
 from cron_runner.log.writer import Log
 from cron_runner.result import StopRun
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.budgets import Budget, Standing
-from cron_runner.spend.calls import Call, Charge, Reason, Refusal
+from cron_runner.spend.budgets import Budget, BudgetStatus
+from cron_runner.spend.calls import Approver, Call, Charge, Reason, Refusal, question
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.prices import Quote
 from cron_runner.spend.terms import MODEL, Rule
@@ -57,7 +56,6 @@ class Meter:
         self._asking = anyio.Lock()
         self._trusted_tools: set[tuple[str, str]] = set()
         self._call_numbers = count(1)
-        self._unfinished = 0
         self._holds: dict[str, Decimal] = {}
         self._hold_ended = anyio.Event()
 
@@ -123,8 +121,7 @@ class Meter:
         The block may set fields of `call_finished`.
         """
         with self.cancelled_on_error(charge):
-            if self._unfinished > 1:  # let the calls made with it be charged, and share its flush
-                await anyio.lowlevel.checkpoint()
+            await anyio.lowlevel.checkpoint()  # so that calls made with it can share its flush
             self._log.flush()
         fields: dict[str, Any] = {"outcome": "unknown"}
         started = time.monotonic()
@@ -189,7 +186,7 @@ class Meter:
             self.alerts.approved[call.rule.server] = self.gate.ledger[call.rule.server].spent
         return charge
 
-    def _standings(self, server: str, now: datetime) -> list[Standing]:
+    def _standings(self, server: str, now: datetime) -> list[BudgetStatus]:
         """Check that the run may still spend, and total the budgets over a server."""
         store = self._charges.store
         if not store.holds_lock:
@@ -220,7 +217,6 @@ class Meter:
             timestamp=timestamp(now),
         )
         account.spent += quote.cost
-        self._unfinished += 1
         if rule.server == MODEL:
             self._holds[call.id] = quote.cost
         return Charge(call, quote, now)
@@ -249,7 +245,6 @@ class Meter:
             self._log.flush()
 
     def _finish(self, charge: Charge, duration_ms: int, **fields: Any) -> None:
-        self._unfinished -= 1
         self._end_hold(charge)
         times = {"duration_ms": duration_ms, "charged_at": timestamp(charge.at)}
         self._log.info("call_finished", **charge.call.names, **fields, **times)

@@ -15,7 +15,7 @@ from cron_runner.result import StopRun
 from cron_runner.servers.connection import Connection
 from cron_runner.servers.launch import Launched, ServerError
 from cron_runner.spend.schema import Schema
-from cron_runner.spend.spelling import closest
+from cron_runner.spend.spelling import suggestion
 
 
 class Servers:
@@ -35,14 +35,14 @@ class Servers:
         self.connections[name] = connection
         terms = self._plan.terms[name]
         is_limited = bool(terms.limit) or any(each.covers(terms) for each in self._plan.budgets)
-        strays = terms.unmatched(connection.tools)
+        unmatched_keys = terms.unmatched(connection.tools)
         for tool in connection.offered:
             rule = terms.rule(
                 tool.name,
                 Schema(tool.input_schema),
                 read_only=bool(tool.annotations and tool.annotations.read_only_hint),
                 is_limited=is_limited,
-                strays=strays,
+                unmatched_keys=unmatched_keys,
             )
             masked = secrets.scrub_json([tool.description or "", tool.input_schema])
             self.tools.append(Tool(rule, *masked))
@@ -84,12 +84,11 @@ class Servers:
             raise StopRun("failed", errors or none, is_config_error=not reasons)
         if plan.model and (error := too_many_tools(plan.model, len(self.tools))):
             raise StopRun("failed", error, is_config_error=True)
-        names = {tool.name for tool in self.tools}
+        names = [tool.name for tool in self.tools]
         for number, step in enumerate(plan.steps):
             if step.tool not in names:
-                hint = f"did you mean `{closest(step.tool, sorted(names))}`?"
                 node = plan.job.node.find(["steps", number, "tool"])
-                raise node.error(f"no tool '{step.tool}' is on offer; {hint}")
+                raise node.error(f"no tool '{step.tool}' is on offer{suggestion(step.tool, names)}")
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-MOST_LINE_BYTES = 4 * 2**20
+MAX_LINE_BYTES = 4 * 2**20
 STDIN = Path("-")
 
 _LONGEST_DELAY = timedelta(days=32)
@@ -57,7 +57,7 @@ def _whole_lines(file: io.BufferedIOBase, flaws: Counter[str]) -> Iterator[bytes
         if end:
             yield rest + chunk[:end]
         rest = chunk[end:] if end else rest + chunk
-        if len(rest) > MOST_LINE_BYTES:
-            flaws[f"lines of over {MOST_LINE_BYTES // 2**20} MiB, skipped"] += 1
+        if len(rest) > MAX_LINE_BYTES:
+            flaws[f"lines of over {MAX_LINE_BYTES // 2**20} MiB, skipped"] += 1
             rest = b""
     yield rest

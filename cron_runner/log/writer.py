@@ -15,7 +15,7 @@ import structlog
 
 from cron_runner.log.events import FORMAT_VERSION, Listener, LogError, timestamp
 from cron_runner.redaction import Secrets
-from cron_runner.spend.amounts import tidy_all
+from cron_runner.spend.amounts import normalize_amounts
 
 MAX_TEXT_LENGTH = 20_000
 
@@ -89,7 +89,9 @@ class _Writer:
         for key, value in fields.items():
             is_text = key in _FREE_TEXT and value
             event[key] = (
-                self._secrets.scrub(value)[:MAX_TEXT_LENGTH] if is_text else tidy_all(value)
+                self._secrets.scrub(value)[:MAX_TEXT_LENGTH]
+                if is_text
+                else normalize_amounts(value)
             )
         return (event,), {}
 

@@ -14,7 +14,7 @@ from cron_runner.redaction import Secrets
 from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import amount_at, look_up
 
-MOST_REPLY_BYTES = 32 * 2**20
+MAX_REPLY_BYTES = 32 * 2**20
 
 _OUT_OF_CREDIT = re.compile(
     r"insufficient.?(quota|credit|balance|funds)|credit.balance|out.of.credit|billing.hard"
@@ -66,8 +66,8 @@ class ModelClient:
         async with self._client.stream("POST", self._url, content=body) as response:
             async for chunk in response.aiter_bytes():
                 content += chunk
-                if len(content) > MOST_REPLY_BYTES:
-                    reason = f"the reply is over {MOST_REPLY_BYTES // 2**20} MiB"
+                if len(content) > MAX_REPLY_BYTES:
+                    reason = f"the reply is over {MAX_REPLY_BYTES // 2**20} MiB"
                     raise ModelError(reason, may_be_billed=True, is_final=True)
         return response, content
 

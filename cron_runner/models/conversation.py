@@ -15,7 +15,7 @@ from cron_runner.models.turns import Api, Item, Reply, ToolOutput, ToolSpec
 
 APIS: dict[str, Api] = {"chat": chat, "responses": responses, "messages": messages}
 
-_MOST_TOOLS = {("openai", "chat"): 128, ("deepseek", "chat"): 128}
+_MAX_TOOLS = {("openai", "chat"): 128, ("deepseek", "chat"): 128}
 
 
 def definition(model: Model, spec: ToolSpec) -> Item:
@@ -24,7 +24,7 @@ def definition(model: Model, spec: ToolSpec) -> Item:
 
 
 def too_many_tools(model: Model, count: int) -> str | None:
-    most = _MOST_TOOLS.get((model.provider, model.api), count)
+    most = _MAX_TOOLS.get((model.provider, model.api), count)
     remedy = "narrow them with `tools.include`"
     return f"{model.label} takes {most} tools, and has {count}; {remedy}" if count > most else None
 

@@ -4,14 +4,7 @@ import re
 from collections.abc import Sequence
 
 from cron_runner.config.resolve.model import Model
-from cron_runner.models.turns import (
-    Item,
-    Reply,
-    ToolCall,
-    ToolOutput,
-    ToolSpec,
-    parse_arguments,
-)
+from cron_runner.models.turns import Item, Reply, ToolCall, ToolOutput, ToolSpec, parse_arguments
 from cron_runner.spend.usage import read_report
 
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "pause_turn")

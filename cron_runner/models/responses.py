@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 
 from cron_runner.config.resolve.model import Model
-from cron_runner.models.turns import (
-    Item,
-    Reply,
-    ToolOutput,
-    ToolSpec,
-    bearer,
-    function_call,
-)
+from cron_runner.models.turns import Item, Reply, ToolOutput, ToolSpec, bearer, function_call
 from cron_runner.spend.prices import look_up
 from cron_runner.spend.usage import read_report
 

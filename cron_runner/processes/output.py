@@ -15,12 +15,12 @@ class Output:
     def __init__(
         self,
         pipe: IO[bytes] | None,
-        most_bytes: int = 2**16,
+        max_bytes: int = 2**16,
         on_overflow: Callable[[], None] | None = None,
     ) -> None:
         assert pipe
         self._descriptor = pipe.fileno()
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._end = b""
         self._on_overflow = on_overflow
         self.overflowed = False
@@ -42,7 +42,7 @@ class Output:
             chunk = os.read(self._descriptor, 2**20)
             if not chunk:
                 asyncio.get_running_loop().remove_reader(self._descriptor)
-            self.overflowed |= len(self._end) + len(chunk) > self._most_bytes
+            self.overflowed |= len(self._end) + len(chunk) > self._max_bytes
             if self.overflowed and self._on_overflow:
                 self._on_overflow()
-            self._end = (self._end + chunk)[-self._most_bytes :]
+            self._end = (self._end + chunk)[-self._max_bytes :]

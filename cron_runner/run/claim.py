@@ -2,18 +2,37 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from cron_runner.config.errors import ConfigError
-from cron_runner.config.schema.jobs import Job
+from cron_runner.config.schema.jobs import Job, Overrides
+from cron_runner.log.events import Listener, Trigger
 from cron_runner.result import RunResult
-from cron_runner.run.request import RunRequest
 from cron_runner.schedule.slots import Due
+from cron_runner.spend.calls import Approver
 from cron_runner.state.directory import StateDir
 from cron_runner.state.pid_file import PidFile, RunInfo
 from cron_runner.store import pauses, runs, slots
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
+from cron_runner.store.runs import RunState
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    listener: Listener
+    trigger: Trigger = "manual"
+    overrides: Overrides = field(default_factory=Overrides)
+    continues: RunState | None = None
+    approver: Approver | None = None
+    queued: timedelta = timedelta()
+    """How long the daemon kept it waiting behind other runs."""
+    timer_key: str | None = None
+    """The `Job.timer_key` for which the waking timer was made."""
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.trigger != "manual"
 
 
 @dataclass(frozen=True)
@@ -61,7 +80,7 @@ def require_latest(store: Store, run_id: str) -> None:
 
 
 def _decide(store: Store, job: Job, request: RunRequest, now: datetime) -> Claim:
-    found = slots.due(store, job, now, request.queued) if request.is_scheduled else Due()
+    found = slots.wake_up(store, job, now, request.queued) if request.is_scheduled else Due()
     paused = pauses.why_paused(store, job.name)
     is_stale = _mark_stale_timer(store, job, request.timer_key)
     claim = Claim(due=Due(found.slot) if paused else found, has_stale_timer=is_stale)

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from cron_runner.config.known_terms import KnownTerms
-from cron_runner.config.plan import Plan
+from cron_runner.config.plan import KnownTerms, Plan
 from cron_runner.gateway.servers import connect
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.models import chat
@@ -17,7 +16,7 @@ from cron_runner.processes.access import sandbox_for
 from cron_runner.processes.group import Processes
 from cron_runner.servers.launch import launch_all
 from cron_runner.spend.arguments import prepare
-from cron_runner.spend.budgets import Standing
+from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.spend.calls import Call, Refusal
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.ledger import open_ledger
@@ -57,7 +56,7 @@ async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]
     return rows, [state.secrets.scrub(warning) for warning in warnings]
 
 
-def _row(plan: Plan, alias: str, tool: Tool, budgets: list[Standing]) -> ToolRow:
+def _row(plan: Plan, alias: str, tool: Tool, budgets: list[BudgetStatus]) -> ToolRow:
     rule, times = tool.rule, tool.rule.price.times
     arguments = prepare({}, rule.forced, rule.schema)
     gate = Gate(plan.terms, open_ledger(plan.terms.values(), {}))

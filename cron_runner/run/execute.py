@@ -8,14 +8,13 @@ import anyio
 from cron_runner.agents.folder import RunFolder
 from cron_runner.config.plan import draft_plan
 from cron_runner.config.schema.jobs import Job
-from cron_runner.notify.notifier import Notifier
+from cron_runner.notify import Notifier
 from cron_runner.processes.access import sandbox_for
 from cron_runner.processes.group import Processes
 from cron_runner.result import RunResult
 from cron_runner.run import hooks
-from cron_runner.run.claim import Claim
+from cron_runner.run.claim import Claim, RunRequest
 from cron_runner.run.deadline import Deadline
-from cron_runner.run.request import RunRequest
 from cron_runner.run.resume import read_history
 from cron_runner.run.run import Run
 from cron_runner.servers.launch import launch_all

@@ -15,17 +15,17 @@ from cron_runner.store import runs
 from cron_runner.store.database import Store
 
 SECONDS = 60
-MOST_BYTES = 2**20
+MAX_BYTES = 2**20
 
 
 async def precheck(command: str, home: Path, processes: Processes, secrets: Secrets) -> str:
     """Run the command in the home, and return what it printed."""
     shell = _start(command, home, processes, subprocess.DEVNULL)
-    findings = Output(shell.stdout, MOST_BYTES, on_overflow=shell.kill)
+    findings = Output(shell.stdout, MAX_BYTES, on_overflow=shell.kill)
     error = await _wait("precheck", shell, secrets)
     text = findings.text().strip()
     if findings.overflowed:
-        error = f"precheck printed over {MOST_BYTES // 2**20} MiB; make it say less"
+        error = f"precheck printed over {MAX_BYTES // 2**20} MiB; make it say less"
     if error:
         raise StopRun("failed", error)
     return secrets.scrub(text)

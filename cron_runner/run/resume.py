@@ -12,8 +12,7 @@ from cron_runner.config.schema.jobs import Job
 from cron_runner.log.events import Fields
 from cron_runner.log.search import events_of
 from cron_runner.redaction import MASK
-from cron_runner.run.claim import require_latest
-from cron_runner.run.request import RunRequest
+from cron_runner.run.claim import RunRequest, require_latest
 from cron_runner.spend.terms import MODEL
 from cron_runner.state.directory import StateDir
 from cron_runner.store import runs

@@ -12,17 +12,15 @@ from typing import Any, Self
 from cron_runner.agents.transcript import History
 from cron_runner.audit.receipt import Receipt
 from cron_runner.config.errors import ConfigError
-from cron_runner.config.known_terms import KnownTerms
-from cron_runner.config.plan import Plan
+from cron_runner.config.plan import KnownTerms, Plan
 from cron_runner.config.schema.jobs import Job
 from cron_runner.gateway.meter import Meter
 from cron_runner.log.events import Fields, LogError, timestamp
 from cron_runner.log.writer import open_log
-from cron_runner.notify.notifier import Notifier
+from cron_runner.notify import Notifier
 from cron_runner.result import RunResult, StopRun, first_cause
-from cron_runner.run.claim import Claim
-from cron_runner.run.request import RunRequest
-from cron_runner.schedule.slots import MOST_MISSED
+from cron_runner.run.claim import Claim, RunRequest
+from cron_runner.schedule.slots import MAX_MISSED
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.ledger import open_ledger
 from cron_runner.state.directory import StateDir
@@ -103,7 +101,7 @@ class Run:
         for slot in due.missed:
             self.log.warning("slot_missed", slot=timestamp(slot))
         if due.missed:
-            count = f"{len(due.missed)}{' or more' if len(due.missed) == MOST_MISSED else ''}"
+            count = f"{len(due.missed)}{' or more' if len(due.missed) == MAX_MISSED else ''}"
             first = due.missed[0].astimezone(self.job.zone).isoformat()
             message = f"Missed slots: {count}, the first at {first}. They will not be run."
             self._notifier.alert(self.job, self.log, "slot_missed", message)

@@ -11,8 +11,7 @@ from functools import cache
 from itertools import groupby
 from math import gcd
 
-from cron_runner.schedule.times import Cron, Every, Once, Schedule
-from cron_runner.schedule.zones import clock_changes
+from cron_runner.schedule.times import Cron, Every, Once, Schedule, clock_changes
 
 _WEEKDAYS = ["Sun", "Mon", "Tue", "Wed", "Thu", "Fri", "Sat"]
 _DAY = 86400

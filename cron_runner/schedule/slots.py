@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 from cron_runner.schedule.times import Schedule
 
 ON_TIME = timedelta(minutes=2)
-MOST_MISSED = 100
+MAX_MISSED = 100
 """A long outage names only its first lost slots."""
 
 
@@ -38,4 +38,4 @@ def find_due(
     slot = max(takewhile(lambda each: each <= now, schedule.after(earliest)), default=None)
     owed = schedule.after(max(handled_through, owed_since))
     lost = takewhile(lambda each: each < slot if slot else each <= now, owed)
-    return Due(slot, tuple(islice(lost, MOST_MISSED)))
+    return Due(slot, tuple(islice(lost, MAX_MISSED)))

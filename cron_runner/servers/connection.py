@@ -1,7 +1,8 @@
 """One run's connection to one server. Once lost, it is not made again."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -21,13 +22,12 @@ from cron_runner.servers.delivery import Delivery, tracking_delivery
 from cron_runner.servers.hints import hint_for_call, hint_for_exit
 from cron_runner.servers.launch import ServerError
 from cron_runner.servers.remote import remote_streams
-from cron_runner.servers.repairs import repair_replies
 from cron_runner.servers.stdio import stdio_streams
 from cron_runner.tool_result import ToolResult
 
-MOST_TOOLS = 5000
+MAX_TOOLS = 5000
 _CLOSE_SECONDS = 2
-_MOST_SEARCHED = 10_000
+_MAX_SEARCHED = 10_000
 _CLIENT = types.Implementation(name="cron-runner", version="1")
 # Codes for a reply that was lost or garbled, or for a timeout. Older Python SDKs send HTTP's 408.
 _NO_VERDICT = (types.CONNECTION_CLOSED, types.PARSE_ERROR, types.REQUEST_TIMEOUT, 408, 504)
@@ -146,7 +146,7 @@ class Connection:
     def _with_hint(self, failure: ToolResult) -> ToolResult:
         if not self._process:
             return failure
-        message = "\n".join(failure.texts)[:_MOST_SEARCHED]
+        message = "\n".join(failure.texts)[:_MAX_SEARCHED]
         hint = hint_for_call(self.server, message, is_sandboxed=self._process.is_sandboxed)
         if not hint:
             return failure
@@ -175,17 +175,17 @@ class Connection:
 
     async def _list_tools(self) -> None:
         cursor = None
-        for _ in range(MOST_TOOLS):
+        for _ in range(MAX_TOOLS):
             page = await self._session.list_tools(
                 params=types.PaginatedRequestParams(cursor=cursor)
             )
             self.tools |= {tool.name: tool for tool in page.tools}
-            if len(self.tools) > MOST_TOOLS:
+            if len(self.tools) > MAX_TOOLS:
                 break
             if not page.next_cursor or page.next_cursor == cursor:
                 return
             cursor = page.next_cursor
-        raise ServerError(f"it lists over {MOST_TOOLS:,} tools or pages")
+        raise ServerError(f"it lists over {MAX_TOOLS:,} tools or pages")
 
     def _is_offered(self, tool: types.Tool) -> bool:
         if tool.execution and tool.execution.task_support == "required":
@@ -217,3 +217,26 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, ValidationError):  # whose own text quotes half of the input
         return f"its reply is not valid MCP ({error.errors()[0]['msg']})"
     return str(error) or type(error).__name__
+
+
+_CONTENT_TYPES = ("text", "image", "audio", "resource", "resource_link")
+
+
+async def repair_replies(
+    message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]
+) -> dict[str, Any]:
+    """Repair the small faults in a reply for which the SDK would drop all of it."""
+    result = await send(message)
+    if message.method == "tools/list":
+        for tool in result.get("tools") or ():
+            tool["inputSchema"] = {**(tool.get("inputSchema") or {}), "type": "object"}
+            tool.pop("outputSchema", None)  # results are not checked against it
+    elif message.method == "tools/call" and result.get("resultType") in (None, "complete"):
+        result["content"] = [_known(block) for block in result.get("content") or ()]
+    return result
+
+
+def _known(block: Any) -> Any:
+    if isinstance(block, dict) and block.get("type") in _CONTENT_TYPES:
+        return block
+    return {"type": "text", "text": json.dumps(block)}

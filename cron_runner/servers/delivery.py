@@ -17,7 +17,7 @@ from cron_runner.tool_result import ToolResult
 _NEVER_RAN = (401, 402, 403, 429)
 # A timeout or a dropped client; a job that was taken on; a redirect that follows the work.
 _IN_DOUBT = (408, 499, 202, 301, 302, 303)
-_MOST_REASON = 500
+_MAX_REASON = 500
 
 _current: ContextVar["Delivery"] = ContextVar("delivery")
 
@@ -37,7 +37,7 @@ class Delivery:
         if self.status is None:
             return None
         # Masked before it is cut, or half a secret could get through.
-        reason = " ".join(secrets.scrub(self.body).split())[:_MOST_REASON]
+        reason = " ".join(secrets.scrub(self.body).split())[:_MAX_REASON]
         said = f"{self.summary}. {reason}".strip()
         if self.status in _NEVER_RAN:
             return ToolResult.not_run(said)

@@ -17,7 +17,7 @@ from cron_runner.config.schema.servers import Server
 from cron_runner.network import tls_for
 from cron_runner.servers.delivery import note_response
 from cron_runner.servers.launch import ServerError
-from cron_runner.tool_result import MOST_BYTES, TOO_LARGE
+from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
 
 _TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
 _SENT_TO = "cron_runner.sent_to"
@@ -71,7 +71,7 @@ class _Bounded(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MOST_BYTES:
+            if (size := size + len(chunk)) > MAX_BYTES:
                 raise httpx2.RequestError(TOO_LARGE)
             yield chunk
 
@@ -101,7 +101,7 @@ async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> Asyn
     )
     if is_sse:
         async with sse_client(
-            url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MOST_BYTES
+            url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MAX_BYTES
         ) as streams:
             yield streams
     else:
@@ -110,7 +110,7 @@ async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> Asyn
             streamable_http_client(
                 url,
                 http_client=client,
-                max_sse_event_size=MOST_BYTES,
+                max_sse_event_size=MAX_BYTES,
                 keep_open_on_network_error=True,
             ) as streams,
         ):

@@ -16,7 +16,7 @@ import mcp.types
 from mcp.shared.message import SessionMessage
 
 from cron_runner.processes.group import Process, exit_of
-from cron_runner.tool_result import MOST_BYTES, TOO_LARGE
+from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
 
 
 class Lines:
@@ -74,7 +74,7 @@ class Lines:
 async def stdio_streams(
     process: Process, on_lost: Callable[[str], None]
 ) -> AsyncIterator[tuple[Lines, Lines]]:
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MOST_BYTES)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_BYTES)
     protocol = asyncio.StreamReaderProtocol(reader)
     incoming, _ = await loop.connect_read_pipe(lambda: protocol, process.stdout)
     outgoing, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)

@@ -30,12 +30,12 @@ def tidy(amount: Decimal) -> Decimal:
     return Decimal(plain(amount))
 
 
-def tidy_all(data: Any) -> Any:
+def normalize_amounts(data: Any) -> Any:
     """Copy the data, with exponents and trailing zeros removed from every amount."""
     if isinstance(data, dict):
-        return {key: tidy_all(item) for key, item in data.items()}
+        return {key: normalize_amounts(item) for key, item in data.items()}
     if isinstance(data, list):
-        return [tidy_all(item) for item in data]
+        return [normalize_amounts(item) for item in data]
     return tidy(data) if isinstance(data, Decimal) else data
 
 

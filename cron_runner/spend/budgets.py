@@ -1,6 +1,7 @@
 """Limits that hold across runs, and the calendar periods that they cover."""
 
 from calendar import monthrange
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
@@ -73,7 +74,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Standing:
+class BudgetStatus:
     """How much of a budget is used in the current period."""
 
     budget: Budget
@@ -114,3 +115,38 @@ class Standing:
     @property
     def resets_at(self) -> datetime | None:
         return self.period.end.astimezone(self.budget.zone) if self.period else None
+
+
+# The most periods that one calendar month can touch. A clock change adds an hour.
+_PERIODS_IN_A_MONTH = {"hour": 31 * 24 + 1, "day": 31, "week": 6, "month": 1}
+
+
+def max_per_run(
+    terms: Terms, budgets: Sequence[Budget], declared: Decimal | None
+) -> Decimal | None:
+    """Return the most that a run can spend. `declared` is the sum of its steps' prices, if any."""
+    return _least([declared, terms.limit, *(_ceiling(budget, terms) for budget in budgets)])
+
+
+def max_per_month(
+    terms: Terms, budgets: Sequence[Budget], per_run: Decimal | None, runs: int
+) -> Decimal | None:
+    bounds = [None if per_run is None else per_run * runs]
+    for budget in budgets:
+        ceiling = _ceiling(budget, terms)
+        if ceiling is not None and budget.per != "run":
+            # A budget that resets in mid-month has two periods in each calendar month.
+            periods = _PERIODS_IN_A_MONTH[budget.per] if budget.resets_on == 1 else 2
+            bounds.append(ceiling * periods)
+    return _least(bounds)
+
+
+def _ceiling(budget: Budget, terms: Terms) -> Decimal | None:
+    """The budget's limit in the server's own unit."""
+    if not budget.covers(terms):
+        return None
+    return round(budget.limit / budget.share(Decimal(1), terms), 6)
+
+
+def _least(bounds: Iterable[Decimal | None]) -> Decimal | None:
+    return min((bound for bound in bounds if bound is not None), default=None)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from cron_runner.spend.amounts import ZERO, against, plain
-from cron_runner.spend.budgets import Standing
+from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.spend.ledger import Account
 from cron_runner.spend.prices import Quote
 from cron_runner.spend.terms import Rule, Terms
@@ -63,7 +63,7 @@ class Refusal:
     account: Account
     """The run's account as it stood."""
     quote: Quote | None = None
-    budget: Standing | None = None
+    budget: BudgetStatus | None = None
     note: str = ""
 
     @property
@@ -95,3 +95,27 @@ class Refusal:
             f"{against(account.spent, account.limit, account.unit)} there. Do not retry. "
             + self.note
         ).rstrip()
+
+
+Approval = Literal["once", "run", "no"]
+
+
+class Approver(Protocol):
+    async def ask(self, question: str) -> Approval: ...
+
+
+def question(refusal: Refusal) -> str:
+    """Write the question that asks for a refused call to be allowed."""
+    rule, account = refusal.call.rule, refusal.account
+    lines = [f"Allow {rule.tool} on '{rule.server}'?"]
+    if refusal.quote and refusal.cost:
+        price, working = rule.price, refusal.quote.working
+        is_range = price.low != price.high and not working
+        amount = f"{plain(price.low)}-" if is_range else "about "
+        note = f" ({price.note or working})" if price.note or working else ""
+        lines.append(f"Costs {amount}{plain(refusal.cost)} {account.unit}{note}.")
+    if account.spent:
+        limit = f" (limit {plain(account.limit)})" if account.limit else ""
+        used = f"{plain(account.spent)} {account.unit}"
+        lines.append(f"This run has used about {used} on '{rule.server}'{limit}.")
+    return "\n".join(lines)

@@ -9,10 +9,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from cron_runner.spend.amounts import MAX_PLACES, ZERO, plain
-from cron_runner.spend.balances import Balance
-from cron_runner.spend.budgets import Standing
+from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.spend.calls import Call, Charge, Reason, Refusal
-from cron_runner.spend.ledger import Ledger
+from cron_runner.spend.ledger import Balance, Ledger
 from cron_runner.spend.prices import Quote, Unpriced
 from cron_runner.spend.terms import Terms
 
@@ -32,14 +31,14 @@ class Gate:
         """By server and tool, the highest report that passed its quote, for each unit."""
 
     def check(
-        self, call: Call, budgets: Iterable[Standing] = (), waived: Collection[Reason] = ()
+        self, call: Call, budgets: Iterable[BudgetStatus] = (), waived: Collection[Reason] = ()
     ) -> Quote | Refusal:
         """Return the call's price if it may be sent, or else why not. Nothing changes."""
         rule = call.rule
         terms, account = self.terms[rule.server], self.ledger[rule.server]
         quote = None
 
-        def refuse(reason: Reason, why: str, budget: Standing | None = None) -> Refusal:
+        def refuse(reason: Reason, why: str, budget: BudgetStatus | None = None) -> Refusal:
             return Refusal(call, reason, why, terms, replace(account), quote, budget)
 
         try:
@@ -113,7 +112,7 @@ class Gate:
         return count >= max_repeats
 
 
-def _over(standing: Standing) -> str:
+def _over(standing: BudgetStatus) -> str:
     resets = f" and resets at {standing.resets_at.isoformat()}" if standing.resets_at else ""
     used = plain(standing.spent)
     return f"it would cross the budget of {standing.describe()}, which has {used} used{resets}"

@@ -74,14 +74,14 @@ class Terms:
         *,
         read_only: bool,
         is_limited: bool = False,
-        strays: Collection[str] = (),
+        unmatched_keys: Collection[str] = (),
     ) -> Rule:
-        """Build a tool's rule. `strays` are the keys that name no tool of the server."""
+        """Build a tool's rule. `unmatched_keys` are the keys that name no tool of the server."""
         approved = any(fnmatchcase(tool, pattern) for pattern in self.approved)
         is_listed = tool in self.prices or EVERY_OTHER_TOOL in self.prices
         fault = self._misspelt_argument(tool, schema)
         is_doubtful = is_limited and tool not in self.prices
-        if is_doubtful and (key := self._meant_for(tool, read_only, strays)):
+        if is_doubtful and (key := self._meant_for(tool, read_only, unmatched_keys)):
             fault = f"the price for '{key}' matches no tool"
         return Rule(
             self.server,
@@ -107,8 +107,8 @@ class Terms:
                     return f"its {owner} names '{wrong}', which it does not take (is it '{right}'?)"
         return None
 
-    def _meant_for(self, tool: str, read_only: bool, strays: Collection[str]) -> str | None:
-        paid = [key for key in strays if not self.prices.get(key, FREE).is_free]
+    def _meant_for(self, tool: str, read_only: bool, unmatched_keys: Collection[str]) -> str | None:
+        paid = [key for key in unmatched_keys if not self.prices.get(key, FREE).is_free]
         for key in paid:
             if is_near_miss(self._bare(key), self._bare(tool)):
                 return key

@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from cron_runner.config.errors import ConfigError
-from cron_runner.config.known_terms import KnownTerms
+from cron_runner.config.plan import KnownTerms
 from cron_runner.log.events import LogError, timestamp
 from cron_runner.log.writer import Log, open_log
 from cron_runner.spend.adjustments import Spend, by_slice, take
 from cron_runner.spend.amounts import USD, ZERO, plain
 from cron_runner.spend.budgets import Budget
-from cron_runner.spend.spelling import closest
+from cron_runner.spend.spelling import suggestion
 from cron_runner.spend.terms import MODEL, Terms
 from cron_runner.state.directory import StateDir
-from cron_runner.store import charges, spenders
+from cron_runner.store import charges
 from cron_runner.store.engine import StoreError
 
 ADJUSTMENT = "adjustment"
@@ -106,10 +106,10 @@ class Adjuster:
     def _terms(self, job: str | None, server: str | None) -> Terms:
         """Find the server's terms or, for a name that is gone, what the store remembers of them."""
         assert server
-        spent = spenders.every_spender(self._state.store)
+        spent = charges.all_spenders(self._state.store)
         jobs = {*self._state.home.job_files, *(each.job for each in spent)}
         if job and job not in jobs:
-            raise ConfigError.in_option("--job", f"there is no job '{job}'{_hint(job, jobs)}")
+            raise ConfigError.in_option("--job", f"there is no job '{job}'{suggestion(job, jobs)}")
         if server == MODEL:
             return Terms(MODEL, USD, usd_per_unit=Decimal(1))
         for owner in [job] if job else ["", *self._state.home.job_files]:
@@ -121,7 +121,7 @@ class Adjuster:
         names = {*self._state.home.catalog.layers, *(each.server for each in spent)} - {server}
         owner = f"job '{job}'" if job else "the home"
         raise ConfigError.in_option(
-            "--server", f"{owner} has no server '{server}'{_hint(server, names)}"
+            "--server", f"{owner} has no server '{server}'{suggestion(server, names)}"
         )
 
     def _find(self, amount: Decimal, job: str | None, terms: Terms, covering: Terms) -> list[Spend]:
@@ -162,7 +162,3 @@ class Adjuster:
 def _grant_flags(budget: Budget) -> str:
     flags = {"--job": budget.job, "--server": budget.server}
     return " ".join(f"{flag} {name}" for flag, name in flags.items() if name) or "neither flag"
-
-
-def _hint(name: str, names: set[str]) -> str:
-    return f"; did you mean `{closest(name, names)}`?" if names else ""

@@ -10,7 +10,7 @@ from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home
 from cron_runner.result import RunResult
 from cron_runner.spend.budgets import Budget
-from cron_runner.store import zone
+from cron_runner.store.charges import saved_zone
 from cron_runner.store.database import Store
 from cron_runner.store.replay import Replay
 
@@ -56,7 +56,7 @@ class StateDir:
 
     def budget_zone(self) -> tzinfo:
         """Return `timezone`, or else the zone in which budget periods were first counted."""
-        return self.home.entry.timezone or zone.remembered(self.store) or self.home.zone
+        return self.home.entry.timezone or saved_zone(self.store) or self.home.zone
 
     def in_budget_zone(self, budgets: Iterable[Budget]) -> list[Budget]:
         budget_zone = self.budget_zone()

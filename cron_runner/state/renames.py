@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
 
-from cron_runner.config.known_terms import KnownTerms
+from cron_runner.config.plan import KnownTerms
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.budgets import Budget
-from cron_runner.store.charges import Charges
-from cron_runner.store.spenders import Spender, every_spender
+from cron_runner.store.charges import Charges, Spender, all_spenders
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def find_orphans(
     budgets: Sequence[Budget], known: KnownTerms, charges: Charges, now: datetime
 ) -> list[Orphan]:
     """Return the largest amount for each old name, with the budget that lost it."""
-    spenders = every_spender(charges.store) if budgets else []
+    spenders = all_spenders(charges.store) if budgets else []
     found = (
         each for budget in budgets for each in _orphans_of(budget, spenders, known, charges, now)
     )

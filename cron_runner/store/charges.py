@@ -6,16 +6,18 @@ rows up to some id, so bringing it up to date reads only the rows added since.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 import msgspec
 
 from cron_runner.spend.amounts import ZERO, plain
-from cron_runner.spend.budgets import Budget, Period, Standing
+from cron_runner.spend.budgets import Budget, BudgetStatus, Period
 from cron_runner.spend.terms import MODEL
 from cron_runner.store.database import Store
 
@@ -99,7 +101,7 @@ class Charges:
     usd_rate: UsdRate
     chain: str = ""
 
-    def standing(self, budget: Budget, now: datetime, *, save: bool = False) -> Standing:
+    def standing(self, budget: Budget, now: datetime, *, save: bool = False) -> BudgetStatus:
         """Total a budget's period. With `save`, the next total need not read these rows again."""
         period = budget.period(now)
         key = _key(budget, period or self.chain)
@@ -113,9 +115,9 @@ class Charges:
         spent = tally.spent
         for job, servers in tally.unrated.items():
             spent += sum(cost * self.usd_rate(job, server) for server, cost in servers.items())
-        return Standing(budget, spent, period, tally.granted, tally.adjusted)
+        return BudgetStatus(budget, spent, period, tally.granted, tally.adjusted)
 
-    def settled(self, budget: Budget, now: datetime) -> Standing:
+    def settled(self, budget: Budget, now: datetime) -> BudgetStatus:
         """Total a budget, less what other live runs hold for model requests in flight."""
         standing = self.standing(budget, now)
         if budget.server not in (None, MODEL) or not standing.period:
@@ -180,3 +182,42 @@ class Charges:
 def _key(budget: Budget, span: Period | str) -> str:
     when = span if isinstance(span, str) else f"{span.start} {span.end}"
     return repr((budget.job, budget.server, when))
+
+
+@dataclass(frozen=True)
+class Spender:
+    """A name that has spent, and when. It shows spend that a rename has left behind."""
+
+    job: str
+    server: str
+    unit: str
+    first_at: float
+    last_at: float
+
+
+def note_spender(store: Store, job: str, server: str, unit: str, at: datetime) -> None:
+    store.run(
+        "INSERT INTO spenders VALUES (?, ?, ?, ?, ?) ON CONFLICT (job, server) DO UPDATE "
+        "SET unit = excluded.unit, last_at = excluded.last_at "
+        "WHERE spenders.last_at < excluded.last_at",
+        *(job, server, unit, at.timestamp(), at.timestamp()),
+    )
+
+
+def all_spenders(store: Store) -> list[Spender]:
+    return [Spender(*row) for row in store.rows("SELECT * FROM spenders ORDER BY job, server")]
+
+
+def save_zone(store: Store, name: str) -> None:
+    """Save the zone in which budget periods are counted, so that a shell's TZ cannot move it."""
+    store.run(
+        "INSERT INTO settings VALUES ('timezone', ?) "
+        "ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+        name,
+    )
+
+
+def saved_zone(store: Store) -> ZoneInfo | None:
+    with suppress(KeyError, ValueError):  # a host's own zone may have no name
+        return ZoneInfo(store.value("SELECT value FROM settings WHERE key = 'timezone'") or "")
+    return None

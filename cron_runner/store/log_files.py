@@ -14,11 +14,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from cron_runner.log.files import MOST_LINE_BYTES, blocks, day_files
+from cron_runner.log.files import MAX_LINE_BYTES, blocks, day_files
 from cron_runner.store.database import Store
 
 _CHECKED_BYTES = 256
-MOST_BYTES = MOST_LINE_BYTES
+MAX_BYTES = MAX_LINE_BYTES
 """Read in one transaction, so that a long replay does not keep other runs out."""
 
 _POSITIONS = """
@@ -78,12 +78,12 @@ class LogFiles:
         file = os.open(path, os.O_RDONLY)
         try:
             unread = max(os.fstat(file).st_size - start.offset, 0)
-            data = os.pread(file, before + min(unread, MOST_BYTES), start.offset - before)
+            data = os.pread(file, before + min(unread, MAX_BYTES), start.offset - before)
         finally:
             os.close(file)
         if start.offset and (len(data) < before or zlib.crc32(data[:before]) != start.checksum):
             return self.read(name, Position())
-        is_last = unread <= MOST_BYTES
+        is_last = unread <= MAX_BYTES
         end = data.rfind(b"\n", before) + 1
         if not end:  # no line ends here: wait for the rest, or skip one that is too long
             end = before if is_last else len(data)

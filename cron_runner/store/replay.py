@@ -16,10 +16,10 @@ import msgspec
 from cron_runner.log.events import FORMAT_VERSION
 from cron_runner.log.reader import Head, Spend, decode_lines, is_sane
 from cron_runner.spend.terms import MODEL
-from cron_runner.store import charges, pauses, runs, slots, spenders, zone
+from cron_runner.store import charges, pauses, runs, slots
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
-from cron_runner.store.log_files import MOST_BYTES, LogFiles, Part
+from cron_runner.store.log_files import MAX_BYTES, LogFiles, Part
 
 _KINDS: dict[str, charges.Kind] = {
     "call_charged": "charge",
@@ -100,7 +100,7 @@ class Replay:
                 return False
             ends, size = {}, 0
             for name, start in unread:
-                if size > MOST_BYTES:
+                if size > MAX_BYTES:
                     return False
                 part = self._files.read(name, start)
                 self._apply(part)
@@ -131,16 +131,16 @@ class Replay:
                 if event.slot:
                     slots.take(store, job, event.slot)
                 if event.timezone:
-                    zone.remember(store, event.timezone)
+                    charges.save_zone(store, event.timezone)
             case "run_finished":
                 paid = {name: each for name, each in event.spend.items() if each.spent}
                 answer = self._answer_of(event.run_id) if event.status == "ok" else None
                 spend = [(each.spent, each.unit) for each in paid.values()]
                 runs.finish(store, event.run_id, event.status, spend, answer)
                 for server, account in paid.items():
-                    spenders.note(store, job, server, account.unit, event.at)
+                    charges.note_spender(store, job, server, account.unit, event.at)
             case "call_settled" if event.reason and event.server:  # an adjustment
-                spenders.note(store, job, event.server, event.unit, event.at)
+                charges.note_spender(store, job, event.server, event.unit, event.at)
             case "job_paused" if event.reason:
                 if store.mark(f"{event.run_id} {event.seq}"):
                     pauses.pause(store, job, event.reason)

@@ -9,7 +9,7 @@ from cron_runner.store.database import Store
 _PROGRESS = "SELECT schedule, owed_since, handled_through FROM schedules WHERE job = ?"
 
 
-def due(store: Store, job: Job, now: datetime, queued: timedelta = timedelta()) -> Due:
+def wake_up(store: Store, job: Job, now: datetime, queued: timedelta = timedelta()) -> Due:
     """Record a wake-up with `track`, and return what `pending` then finds."""
     with store.transaction():
         track(store, job, now)

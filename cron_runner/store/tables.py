@@ -45,7 +45,7 @@ _MIGRATIONS = {
         "ALTER TABLE charges ADD COLUMN run_id TEXT",
         "ALTER TABLE charges ADD COLUMN seq BIGINT",
         "DROP TABLE tallies",  # only sums of charges, which are made again
-    ],
+    ]
 }
 
 

@@ -110,7 +110,7 @@ def start_schedules(home: Home) -> None:
     """Start counting each job's slots, so that even the first is caught up after downtime."""
     with open_state(home) as state:
         for job in home.jobs():
-            slots.due(state.store, job, datetime.now(UTC))
+            slots.track(state.store, job, datetime.now(UTC))
 
 
 def _prepare_state(site: Site) -> None:

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from cron_runner.config.home import Home
-from cron_runner.config.overrides import Overrides
 from cron_runner.config.plan import draft_plan
+from cron_runner.config.schema.jobs import Overrides
 
 
 @pytest.fixture

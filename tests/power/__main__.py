@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from tests.power.cuts import Trial
-from tests.power.jobs import MOST_CUTS
+from tests.power.jobs import MAX_CUTS
 from tests.power.machine import Machine
 from tests.rig.home import ROOT
 
@@ -22,8 +22,8 @@ parser.add_argument(
     "--source", type=Path, default=ROOT, metavar="CHECKOUT", help="the code to test"
 )
 options = parser.parse_args()
-if not 1 <= options.cuts <= MOST_CUTS:
-    parser.error(f"--cuts must be from 1 to {MOST_CUTS}")
+if not 1 <= options.cuts <= MAX_CUTS:
+    parser.error(f"--cuts must be from 1 to {MAX_CUTS}")
 
 with tempfile.TemporaryDirectory(prefix="cron-runner-power-") as folder:
     machine = Machine(options.guest.resolve(), options.source.resolve(), Path(folder))

@@ -11,7 +11,7 @@ REPORT_PORT = "/dev/ttyS2"
 
 FIRST_SLOT = datetime(2027, 5, 1, tzinfo=UTC)
 SLOT_LENGTH = timedelta(hours=6)
-MOST_CUTS = 120
+MAX_CUTS = 120
 """So that every slot falls in one month of the budgets."""
 
 CREDITS = 3

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from cron_runner.schedule.calendars import on_calendar
 from cron_runner.schedule.slots import find_due
-from cron_runner.schedule.times import parse_schedule
-from cron_runner.schedule.zones import clock_changes
+from cron_runner.schedule.times import clock_changes, parse_schedule
 from tests.rig.needs import program
 
 ROWS = list(

@@ -89,10 +89,10 @@ class Node:
                 yield from child.walk()
 
     def faults(self) -> list[Problem]:
-        return [Problem(n.place, n.fault, is_absence=n.is_expanded) for n in self.walk() if n.fault]
+        return [Problem(n.place, n.fault, is_missing=n.is_expanded) for n in self.walk() if n.fault]
 
-    def problem(self, message: str, *, is_absence: bool = False) -> Problem:
-        return Problem(self.place, message, is_absence)
+    def problem(self, message: str, *, is_missing: bool = False) -> Problem:
+        return Problem(self.place, message, is_missing)
 
-    def error(self, message: str, *, is_absence: bool = False) -> ConfigError:
-        return ConfigError(self.problem(message, is_absence=is_absence))
+    def error(self, message: str, *, is_missing: bool = False) -> ConfigError:
+        return ConfigError(self.problem(message, is_missing=is_missing))

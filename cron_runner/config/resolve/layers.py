@@ -176,9 +176,9 @@ def _merge_arguments(entries: Sequence[ServerEntry]) -> dict[str, Forced]:
 def _check(
     name: str, entry: ServerEntry, prices: Mapping[str, Price], layers: Sequence[Layer]
 ) -> None:
-    def error(key: str, message: str, *, is_absence: bool = False) -> ConfigError:
+    def error(key: str, message: str, *, is_missing: bool = False) -> ConfigError:
         setters = [layer.node[key] for layer in layers if layer.sets(key)]
-        return (setters or [layers[-1].node])[-1].error(message, is_absence=is_absence)
+        return (setters or [layers[-1].node])[-1].error(message, is_missing=is_missing)
 
     if name == MODEL:
         raise layers[-1].node.error("the name `model` is kept for the model's own spend; rename it")
@@ -196,7 +196,7 @@ def _check(
             "auth",
             "this server needs a browser login, which nobody is there to do; set "
             "`oauth: {client_id: ..., client_secret: ...}`, or send a token in `headers`",
-            is_absence=True,
+            is_missing=True,
         )
 
 

@@ -113,7 +113,7 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
     if not api_key and provider.key_variables and provider.owns(base_url):
         api_key = next(filter(None, map(variables.get, provider.key_variables)), "").strip()
         if not api_key:
-            raise node.error(variables.unset(provider.key_variables[0]), is_absence=True)
+            raise node.error(variables.unset(provider.key_variables[0]), is_missing=True)
     variables.secrets.add_endpoint("base_url", base_url)
     variables.secrets.add_passed("params", entry.params)
     if api_key and api_key.lower() not in _PLACEHOLDER_KEYS:

@@ -1,7 +1,9 @@
 """A job file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -137,3 +139,10 @@ def note_secret_urls(variables: Variables, notify: Notify | None, **others: str 
     for name, urls in {"notify": notify.urls if notify else (), **others}.items():
         variables.secrets.add_passed(name, urls)
         variables.secrets.add_if_random(name, urls)
+
+
+@dataclass(frozen=True)
+class Overrides:
+    model: str | None = None
+    base_url: str | None = None
+    spend_limits: Mapping[str, Decimal] = field(default_factory=dict)

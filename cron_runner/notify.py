@@ -1,5 +1,8 @@
 """Notices through Apprise, and pings. They go out on threads, and never change a run's status."""
 
+import hashlib
+import re
+import shutil
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from cron_runner.config.schema.jobs import Job, Notify
-from cron_runner.notify.repeats import QUIET_SECONDS, Repeats
 from cron_runner.redaction import Secrets
 from cron_runner.result import RunResult
 
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
     from cron_runner.log.writer import Log
 
 WAIT_SECONDS = 8
-MOST_ANSWER = 3000
+QUIET_SECONDS = 6 * 3600
+MAX_ANSWER = 3000
 
 _MAY_REPEAT = ("refused", "failed", "timed_out", "interrupted", "skipped", "slot_missed")
 _HELD_BACK = f"\n\nRepeats are held back for {QUIET_SECONDS // 3600} hours, or until a good run."
@@ -65,7 +68,7 @@ class Notifier:
         if result.status == "ok":  # so that the next failure is reported again
             Repeats(self._folder / job.name).forget()
         if notify and result.status in notify.when and not result.is_silent:
-            parts = [result.error, "\n".join(details), result.answer[:MOST_ANSWER]]
+            parts = [result.error, "\n".join(details), result.answer[:MAX_ANSWER]]
             self._notify(notify, job, log, result.status, "\n\n".join(filter(None, parts)))
 
     def alert(
@@ -126,3 +129,29 @@ class Notifier:
         delivery.thread = threading.Thread(target=deliver, daemon=True)
         delivery.thread.start()
         self._deliveries.append(delivery)
+
+
+class Repeats:
+    """The failures that a job has lately reported. In files, as the store may be what failed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def is_recent(self, topic: str, text: str) -> bool:
+        try:
+            sent_at = float(self._stamp(topic, text).read_text())
+        except (OSError, ValueError):
+            return False
+        return abs(time.time() - sent_at) < QUIET_SECONDS
+
+    def note(self, topic: str, text: str) -> None:
+        self._folder.mkdir(exist_ok=True)
+        self._stamp(topic, text).write_text(str(time.time()))
+
+    def forget(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _stamp(self, topic: str, text: str) -> Path:
+        """Return a failure's file. Two are the same if they differ only in numbers and ids."""
+        gist = re.sub(r"[\w.:+-]*\d[\w.:+-]*", "", text.partition("\n")[0][:200])
+        return self._folder / f"{topic}-{hashlib.sha256(gist.encode()).hexdigest()[:12]}"
