@@ -6,6 +6,7 @@ from cron_runner.config.schema.jobs import Status
 
 _EXIT_CODES = {"ok": 0, "failed": 1, "timed_out": 1, "interrupted": 1, "refused": 3, "skipped": 75}
 CONFIG_EXIT_CODE = 2
+STOPPED_BY = "stopped by"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class RunResult:
     @property
     def exit_code(self) -> int:
         return CONFIG_EXIT_CODE if self.is_config_error else _EXIT_CODES[self.status]
+
+    @property
+    def is_signalled(self) -> bool:
+        return self.status == "interrupted" and str(self.error).startswith(STOPPED_BY)
 
     @property
     def is_silent(self) -> bool:

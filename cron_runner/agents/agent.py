@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from cron_runner.agents.client import ClientAgent
+from cron_runner.agents.command import CommandAgent
 from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.model_loop import ModelLoop
 from cron_runner.agents.steps import Steps
 from cron_runner.config.plan import Plan
+from cron_runner.endpoints.mcp_stdio import StdioClient
 from cron_runner.gateway.gateway import Gateway
+from cron_runner.processes.group import Processes
 from cron_runner.result import RunResult
 
 
@@ -16,8 +20,18 @@ class Agent(Protocol):
         """Do the task. The ledger has the last word on the status."""
 
 
-def agent_for(plan: Plan, folder: RunFolder, context: Sequence[str]) -> Agent:
+def agent_for(
+    plan: Plan,
+    folder: RunFolder,
+    context: Sequence[str],
+    processes: Processes,
+    client: StdioClient | None,
+) -> Agent:
     """Choose the plan's agent. `context` has the paragraphs that follow the prompt."""
+    if client:
+        return ClientAgent(plan, folder, client)
+    if plan.agent:
+        return CommandAgent(plan, plan.agent, folder, context, processes)
     if plan.model:
         return ModelLoop(plan, plan.model, folder, context)
     return Steps(plan.steps, folder, has_prompt=bool(plan.job.entry.prompt))

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,12 @@ class RunFolder:
             self.path.with_name(name) / "files" for name in (*self.history.chain, self.path.name)
         ]
 
+    @cached_property
+    def agent_folder(self) -> Path:
+        """Where an agent that is another program keeps its settings, until it ends."""
+        (self.path / "agent").mkdir()
+        return self.path / "agent"
+
     def close(self) -> None:
         self._transcript.close()
         with suppress(OSError):  # unless it is empty
@@ -52,6 +59,7 @@ class RunFolder:
                 "kind": "start",
                 "job_path": str(plan.job.path),
                 "api": plan.model and plan.model.api,
+                "is_outside": bool(plan.agent or plan.job.is_gate),
                 "model_flag": overrides.model,
                 "base_url_flag": self.secrets.scrub_json(base_url),
             }
@@ -84,8 +92,11 @@ class RunFolder:
                 return path
 
     def save_answer(self, answer: str) -> Path:
-        path = self.path / "answer.txt"
-        path.write_text(f"{answer}\n" if answer else "", encoding="utf-8")
+        return self.save_text("answer.txt", f"{answer}\n" if answer else "")
+
+    def save_text(self, name: str, text: str) -> Path:
+        path = self.path / name
+        path.write_text(self.secrets.scrub(text), encoding="utf-8")
         return path
 
     def _append(self, entry: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from cron_runner.agents.tool_calls import make_calls
 from cron_runner.config.plan import Plan
 from cron_runner.config.resolve.model import Model
 from cron_runner.gateway.gateway import Gateway
-from cron_runner.gateway.model import MeteredModel
+from cron_runner.gateway.model import MeteredModel, Wanted
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.models.conversation import Conversation
 from cron_runner.models.turns import ModelError, Reply
@@ -95,7 +95,7 @@ class ModelLoop:
         # Our own history and tools are plain text and functions, so only these can add a cost.
         request = {"model": model.name, **model.params}
         bound = model.pricing.bound(request, tokens, datetime.now(UTC))
-        hold = await metered.hold(bound, model.max_output_tokens)
+        hold = await metered.hold(Wanted(model.name, model.pricing, bound, model.max_output_tokens))
         if isinstance(hold, Refusal):
             raise StopRun("refused", hold.message)
         if hold.cap != model.max_output_tokens or bound.fields(hold.cap):

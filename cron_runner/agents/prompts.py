@@ -9,6 +9,10 @@ from cron_runner.spend.amounts import against
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.ledger import Ledger
 
+REFUSALS = """\
+A call that would cross a limit is refused, and does not run. Do not retry it: do what still fits, \
+and say what is left undone."""
+
 _SYSTEM = """\
 You are running an unattended job. Nobody can answer questions or confirm anything, even where a \
 tool says to ask: decide for yourself, and do the task with the tools that you have.
@@ -16,14 +20,13 @@ It is {now:%A %Y-%m-%d %H:%M %Z}.
 
 {terms}
 
-A call that would cross a limit is refused, and does not run. Do not retry it: do what still fits, \
-and say what is left undone.
+{refusals}
 End with your answer as plain text. Start it with [FAILED] if the task went wrong for any reason \
 but a refusal, or with [SILENT] if all is well and there is nothing to report."""
 
 
 def system(now: datetime, terms: str) -> str:
-    return _SYSTEM.format(now=now, terms=terms)
+    return _SYSTEM.format(now=now, terms=terms, refusals=REFUSALS)
 
 
 def terms(

@@ -67,7 +67,7 @@ SaveFile = Callable[[bytes, str], Path]
 def render(result: ToolResult, save: SaveFile, secrets: Secrets) -> str:
     """Return the result as masked text. What is too long is cut, and saved whole."""
     paths: dict[str, str] = {}
-    parts = [_render(block, save, paths) for block in result.blocks]
+    parts = [render_block(block, save, paths) for block in result.blocks]
     if result.structured and not any(_mirrors(result.structured, part) for part in parts):
         parts.append(msgspec.json.encode(result.structured).decode())
     text = "\n".join(parts)
@@ -80,7 +80,8 @@ def render(result: ToolResult, save: SaveFile, secrets: Secrets) -> str:
     return f"{text[:MAX_SHOWN]}\n[Cut here. All {len(text):,} characters are in {whole}]"
 
 
-def _render(block: types.ContentBlock, save: SaveFile, paths: dict[str, str]) -> str:
+def render_block(block: types.ContentBlock, save: SaveFile, paths: dict[str, str]) -> str:
+    """Return a block as text. A file is saved, and `paths` gets its path, by its base64 text."""
     match block:
         case types.TextContent(text=text):
             return text

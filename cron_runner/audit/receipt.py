@@ -92,6 +92,10 @@ class Receipt:
         return [line.message for line in self.calls if line.outcome == "refused"]
 
     @property
+    def has_unknown_calls(self) -> bool:
+        return any(line.outcome == "unknown" for line in self.calls)
+
+    @property
     def limits_passed(self) -> list[str]:
         """The message of each `limit_passed`."""
         return [each["message"] for each in self.warnings if each["event"] == "limit_passed"]

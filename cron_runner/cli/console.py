@@ -16,9 +16,7 @@ from cron_runner.cli import receipts
 from cron_runner.cli.output import STYLES
 from cron_runner.log.events import Fields
 from cron_runner.redaction import printable
-from cron_runner.spend.calls import Approval
-
-ANSWER_SECONDS = 300
+from cron_runner.spend.calls import ANSWER_SECONDS, Approval
 
 _ANSWERS: dict[str, Approval] = {"o": "once", "once": "once", "y": "once", "yes": "once"}
 _ANSWERS |= {"r": "run", "run": "run", "for this run": "run"}

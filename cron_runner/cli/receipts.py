@@ -63,6 +63,8 @@ def continue_command(receipt: Receipt, home: Path) -> str | None:
     has_begun = receipt.calls or "continues" in receipt.start
     if receipt.status in (None, "ok", "skipped") or not has_begun:
         return None
+    if "agent" in receipt.start or receipt.start.get("trigger") == "gate":
+        return None
     words = ["run-job", "--continue", receipt.run_id]
     if find_home(None) != home:  # this shell would not find it by itself
         words += ["--home", str(home)]

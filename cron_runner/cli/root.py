@@ -15,6 +15,7 @@ _COMMANDS = {
     "budgets": "reports:budgets",
     "check": "setup:check",
     "completion": "root:completion",
+    "gate": "gate:gate",
     "grant": "operate:grant",
     "init": "setup:init",
     "list": "reports:list_jobs",

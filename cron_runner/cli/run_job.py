@@ -32,11 +32,7 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     return limits
 
 
-@click.command(cls=common.Command, context_settings=common.CONTEXT)
-@click.argument("name", metavar="JOB", required=False, shell_complete=complete_job)
-@click.option("--model", metavar="PROVIDER/NAME", help="Run the job's prompt on this model.")
-@click.option("--base-url", metavar="URL", help="Where the model is served.")
-@click.option(
+spend_limit_option = click.option(
     "--spend-limit",
     "limits",
     metavar="SERVER=AMOUNT",
@@ -44,6 +40,13 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     callback=_limits,
     help="Another limit for this run; 0 for none. It lifts no budget.",
 )
+
+
+@click.command(cls=common.Command, context_settings=common.CONTEXT)
+@click.argument("name", metavar="JOB", required=False, shell_complete=complete_job)
+@click.option("--model", metavar="PROVIDER/NAME", help="Run the job's prompt on this model.")
+@click.option("--base-url", metavar="URL", help="Where the model is served.")
+@spend_limit_option
 @click.option("--ask", is_flag=True, help="On a terminal, ask where a limit or trust would refuse.")
 @click.option("--continue", "continues", metavar="RUN_ID", help="Continue a stopped run.")
 @click.option("--scheduled", is_flag=True, help="Run the slot that is due, or skip. For timers.")

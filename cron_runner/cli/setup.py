@@ -67,8 +67,8 @@ def check(as_json: bool) -> None:
     """Show every config error, then the most that each job can spend."""
     home = open_home()
     found, now = review(home), datetime.now(UTC)
-    servers = [each for plan in found.plans for each in plan.servers.values()]
-    warnings = [*found.warnings, *missing_commands(servers)]
+    programs = [each for plan in found.plans for each in plan.programs]
+    warnings = [*found.warnings, *missing_commands(programs)]
     if not is_available():
         warnings.append(UNAVAILABLE)
     masked = sorted(home.variables.secrets.names)

@@ -104,7 +104,7 @@ class Catalog:
         if name not in self.layers and node.is_unset:
             hint = suggestion(name, self.layers)
             raise node.error(f"no server has this name, in config.yaml or a package{hint}")
-        switches = [layer.node["enabled"] for layer in layers[name] if layer.sets("enabled")]
+        switches = [layer.node["enabled"] for layer in layers[name] if layer.node.sets("enabled")]
         if switches and not is_needed and str(switches[-1].value).lower() in _OFF:
             return None  # before its variables are missed
         server = resolver.resolve(name, layers[name])

@@ -35,7 +35,7 @@ class Review:
 
 def review(home: Home) -> Review:
     """Plan every job, and sort all problems into errors and warnings."""
-    drafts = [draft_plan(home, job) for job in home.jobs()]
+    drafts = [draft_plan(home, job if job.has_task else job.as_gate()) for job in home.jobs()]
     plans = [draft.plan for draft in drafts]
     usable = [draft.plan for draft in drafts if all(each.is_missing for each in draft.problems)]
     needed = [each for draft in drafts if draft.plan.job.entry.enabled for each in draft.problems]
@@ -55,6 +55,11 @@ def review(home: Home) -> Review:
         for plan in plans
         for server in plan.servers.values()
         for note in server.warnings
+    ]
+    notes += [
+        f"job '{plan.job.name}' has no `prompt` or `steps`, so only `cron-runner gate` can use it"
+        for plan in usable
+        if plan.job.is_gate
     ]
     return Review(
         plans, usable, sorted_problems(sorted(errors, key=str)), [*map(str, harmless), *notes]

@@ -11,12 +11,13 @@ from cron_runner.config.errors import COMMAND_LINE, ConfigError, Place, Problem,
 from cron_runner.config.home import Home
 from cron_runner.config.importers import hermes
 from cron_runner.config.parse.nodes import Node
+from cron_runner.config.resolve.agent import AgentProgram, check_agent, resolve_agent
 from cron_runner.config.resolve.layers import ServerResolver
 from cron_runner.config.resolve.model import Model, resolve_model
-from cron_runner.config.resolve.providers import KEY_VARIABLES
+from cron_runner.config.resolve.providers import KEY_VARIABLES, PROVIDERS
 from cron_runner.config.schema.budgets import coverage_problems, server_problems
-from cron_runner.config.schema.jobs import Job, Overrides, Step
-from cron_runner.config.schema.servers import Server
+from cron_runner.config.schema.jobs import NO_TASK, Job, Overrides, Step
+from cron_runner.config.schema.servers import Program, Server
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import suggestion
@@ -32,7 +33,8 @@ class Plan:
     skipped: Mapping[str, ConfigError]
     """The servers that could not be loaded, and that the job can do without."""
     model: Model | None
-    """None for a job that runs its steps."""
+    """None where the run meters no tokens, as in a job that runs its steps."""
+    agent: AgentProgram | None
     terms: Mapping[str, Terms]
     """By server, the model among them."""
     budgets: Sequence[Budget]
@@ -42,6 +44,16 @@ class Plan:
     def names_its_servers(self) -> bool:
         """Whether the job lists its servers, and so needs every one of them."""
         return not self.job.node["mcp_servers"].is_unset
+
+    @property
+    def programs(self) -> list[Program]:
+        """The stdio servers and the agent."""
+        servers = [server for server in self.servers.values() if server.entry.command]
+        return [*servers, self.agent] if self.agent else [*servers]
+
+    @property
+    def has_unmetered_tokens(self) -> bool:
+        return bool(self.agent and self.agent.entry.login)
 
     @property
     def steps(self) -> Sequence[Step]:
@@ -73,12 +85,16 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
     own_notices = not job.node["notify"].is_unset
     problems = [p for p in home.problems if not (own_notices and p.place.key.startswith("notify"))]
     problems += job.problems
-    selection, model = Selection(), None
+    selection, model, agent = Selection(), None, None
     if job.node.value:
+        resolver = server_resolver(home, job)
         with collected_in(problems):
-            selection = home.catalog.select(job.node["mcp_servers"], server_resolver(home, job))
+            selection = home.catalog.select(job.node["mcp_servers"], resolver)
         with collected_in(problems):
-            model = _model(home, job, overrides)
+            if not job.is_gate and job.node.sets("agent"):
+                agent, model = _agent(home, job, overrides, resolver)
+            elif not job.is_gate:
+                model = _model(home, job, overrides)
     problems += [*selection.problems, *_unknown_references(home, job, selection, model)]
     shared = shared_terms(home) if home.entry.budgets else {}
     budgets = _budgets(home, job, shared, selection, problems)
@@ -90,8 +106,10 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
         is_budgeted = any(each.covers(model.terms) for each in budgets)
         if terms[MODEL].limit or is_budgeted:
             problems.append(model.unpriced)
+    if agent and agent.entry.login:
+        problems += _unmetered_budgets(job, budgets)
     max_saved = job.entry.max_saved or home.entry.max_saved
-    plan = Plan(job, selection.servers, selection.skipped, model, terms, budgets, max_saved)
+    plan = Plan(job, selection.servers, selection.skipped, model, agent, terms, budgets, max_saved)
     return Draft(plan, problems)
 
 
@@ -113,7 +131,39 @@ def shared_terms(home: Home) -> dict[str, Terms]:
     return terms
 
 
+def _agent(
+    home: Home, job: Job, overrides: Overrides, resolver: ServerResolver
+) -> tuple[AgentProgram, Model | None]:
+    node = job.node["agent"]
+    agent = resolve_agent(node, resolver)
+    if job.node.sets("steps"):
+        raise job.node["steps"].error("a job with an `agent` has no steps; remove one of the two")
+    if agent.entry.kind != "command" and not job.node.sets("prompt"):
+        raise job.node.error(f"{agent.entry.kind} needs a `prompt`; add one")
+    if agent.entry.login:  # only the model's name is needed, and no key
+        layer = hermes.model_layer(job.node["model"], home.variables)
+        name = overrides.model or str(home.variables.expand(layer["name"]).value or "")
+        provider, _, rest = name.partition("/")
+        return replace(agent, model_name=rest if provider in PROVIDERS else name), None
+    has_model = job.node.sets("model") or home.node.sets("model") or overrides.model
+    model = _model(home, job, overrides) if has_model or agent.entry.kind != "command" else None
+    if model:
+        check_agent(agent, node, model, resolver)
+    return replace(agent, model_name=model.name if model else None), model
+
+
+def _unmetered_budgets(job: Job, budgets: Sequence[Budget]) -> Iterator[Problem]:
+    for budget in budgets:
+        if budget.server in (None, MODEL):
+            yield job.node["agent"]["login"].problem(
+                f"its tokens are not metered, so the budget of {budget.describe()} cannot hold; "
+                "give the budget a `server`, or use a key in place of the login"
+            )
+
+
 def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
+    if not job.has_task:
+        raise job.node.error(NO_TASK)
     flags = Place(COMMAND_LINE, key="--model")
     chosen = {"name": overrides.model, "base_url": overrides.base_url}
     given = Node({key: Node(text, flags) for key, text in chosen.items() if text} or None, flags)

@@ -38,6 +38,10 @@ class Variables:
             self.secrets.add_if_random(name, value)
         return value
 
+    def peek(self, name: str) -> str | None:
+        """Return a variable's value, without noting that the job needs it."""
+        return self._values.get(name)
+
     def expand(self, node: Node, context: Mapping[str, str] | None = None) -> Node:
         """Replace each `${VAR}`. An unset one marks the value that needs it as faulty."""
         known = {**self._context, **(context or {})}

@@ -28,6 +28,7 @@ from cron_runner.tool_result import ToolResult
 MAX_AT_ONCE = 64
 """For one server that takes parallel calls."""
 
+_STOPPED = ToolResult.saying("not_sent", "The call did not run: the run stopped.")
 _REJECTIONS = {
     "unknown_tool": "there is no tool of that name",
     "bad_arguments": "its arguments are no JSON object",
@@ -47,10 +48,13 @@ class Gateway:
         self.ledger = meter.gate.ledger
         self.error: Exception | None = None
         """The first error that stopped the gateway."""
+        self.failed = anyio.Event()
+        """Set with `error`."""
+        self.is_stopped = False
+        self.log = log
         self._connections = servers.connections
         self._meter = meter
         self._gate = meter.gate
-        self._log = log
         self._balances = Balances(servers.connections, meter, log, self._send)
         self._queues: dict[str, anyio.Semaphore] = {}
         for name, server in plan.servers.items():
@@ -94,8 +98,8 @@ class Gateway:
         rule = tool.rule
         async with self._queues[rule.server], self._alone_if_uncertain(rule):
             await anyio.lowlevel.checkpoint_if_cancelled()
-            if self.error:
-                return ToolResult.saying("not_sent", "The call did not run: the run stopped.")
+            if self.is_stopped:
+                return _STOPPED
             if self._connections[rule.server].failure:
                 return self._reject(rule, "server_dead")
             await self._balances.before_call(rule)
@@ -103,6 +107,9 @@ class Gateway:
             verdict = await self._meter.admit(call)
             if isinstance(verdict, Refusal):
                 return ToolResult.saying("refused", verdict.message)
+            if self.is_stopped:  # while it waited for an approval or a hold
+                self._meter.cancel(verdict)
+                return _STOPPED
             if before_sending:
                 with self._meter.cancelled_on_error(verdict):
                     before_sending(verdict.call)
@@ -110,9 +117,16 @@ class Gateway:
             await self._balances.after_call(rule)
         return result
 
-    def stop(self, error: Exception) -> None:
+    def stop(self, error: Exception | None = None) -> None:
         """Send nothing more. The calls in flight are paid for, so they still finish."""
-        self.error = self.error or error
+        self.is_stopped = True
+        if error and not self.error:
+            self.error = error
+            self.failed.set()
+
+    @property
+    def has_refused(self) -> bool:
+        return self._meter.has_refused
 
     async def _send(self, charge: Charge) -> ToolResult:
         rule = charge.call.rule
@@ -136,7 +150,7 @@ class Gateway:
             self._meter.settle(charge, reported)
         elif (rule.server, rule.tool) not in self._unreported:
             self._unreported.add((rule.server, rule.tool))
-            self._log.warning(
+            self.log.warning(
                 "reported_missing",
                 server=rule.server,
                 tool=rule.tool,
@@ -161,6 +175,6 @@ class Gateway:
 
     def _reject(self, rule: Rule | None, reason: str) -> ToolResult:
         names = {"server": rule and rule.server, "tool": rule and rule.tool}
-        self._log.warning("call_rejected", **names, reason=reason)
+        self.log.warning("call_rejected", **names, reason=reason)
         text = f"The call did not run, and cost nothing: {_REJECTIONS[reason]}."
         return ToolResult.saying("not_sent", text)

@@ -30,6 +30,8 @@ from cron_runner.store.charges import Charges
 from cron_runner.store.engine import ConnectionLost, StoreError
 from cron_runner.store.replay import Replay
 
+_POLL_SECONDS = 0.25
+
 
 class Meter:
     """A run's ledger, with the gate that guards it and the log that records it."""
@@ -47,6 +49,7 @@ class Meter:
     ) -> None:
         self.gate = gate
         self.alerts = Alerts(charges, alert)
+        self.has_refused = False
         self._job = job
         self._budgets = budgets
         self._charges = charges
@@ -59,13 +62,21 @@ class Meter:
         self._holds: dict[str, Decimal] = {}
         self._hold_ended = anyio.Event()
 
-    @property
-    def held(self) -> Decimal:
-        """The USD that model requests in flight hold."""
-        return sum(self._holds.values(), ZERO)
+    async def wait_for_holds(self, refusal: Refusal, *, of_other_runs: bool = False) -> bool:
+        """Wait for a model request to settle, if holds may be why a call was refused.
 
-    async def wait_for_a_hold(self) -> None:
-        await self._hold_ended.wait()
+        Return False, at once, if they cannot be.
+        """
+        budget = refusal.budget.budget if refusal.budget else None
+        if refusal.call.rule.server != MODEL and not (budget and budget.server is None):
+            return False
+        if any(self._holds.values()):
+            await self._hold_ended.wait()
+            return True
+        if of_other_runs and budget and self._charges.held_by_others(budget, datetime.now(UTC)):
+            await anyio.sleep(_POLL_SECONDS)
+            return True
+        return False
 
     def close(self) -> None:
         self.alerts.close()
@@ -90,12 +101,16 @@ class Meter:
 
     async def admit(self, call: Call) -> Charge | Refusal:
         """Charge a call, or log and return its refusal. With `--ask`, a person has a say first."""
-        if self._approver:
-            async with self._asking:
-                verdict = await self._charge_or_ask(call, self._approver)
-        else:
-            verdict = self.try_charge(call)
-        return self.refuse(verdict) if isinstance(verdict, Refusal) else verdict
+        while True:
+            if self._approver:
+                async with self._asking:
+                    verdict = await self._charge_or_ask(call, self._approver)
+            else:
+                verdict = self.try_charge(call)
+            if isinstance(verdict, Charge):
+                return verdict
+            if not await self.wait_for_holds(verdict):
+                return self.refuse(verdict)
 
     def try_charge(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
         """Charge a call, or return why not. The caller logs a refusal that stands."""
@@ -112,6 +127,7 @@ class Meter:
     def refuse(self, refusal: Refusal) -> Refusal:
         names, figures = refusal.call.names, refusal.figures
         self._log.warning("call_refused", **names, **figures, message=refusal.message)
+        self.has_refused = True
         return refusal
 
     @asynccontextmanager
@@ -136,7 +152,7 @@ class Meter:
         try:
             yield
         except BaseException:
-            self._cancel(charge)
+            self.cancel(charge)
             raise
 
     def settle(self, charge: Charge, reported: Decimal) -> None:
@@ -147,7 +163,7 @@ class Meter:
         if cost > charge.cost:
             server = charge.call.rule.server
             account, budgets = self.gate.ledger[server], self.budgets_over(server)
-            self.alerts.after_surprise(charge, account, budgets, self.held)
+            self.alerts.after_surprise(charge, account, budgets, sum(self._holds.values(), ZERO))
 
     def refund(self, charge: Charge) -> None:
         """Settle a call that provably never ran to 0."""
@@ -180,7 +196,7 @@ class Meter:
                 charge = self._charge(call, verdict, now)
         except StoreError:
             if charge:  # it is in the log, but other hosts may not have counted it
-                self._cancel(charge)
+                self.cancel(charge)
             raise
         if "spend_limit" in waived:
             self.alerts.approved[call.rule.server] = self.gate.ledger[call.rule.server].spent
@@ -189,7 +205,7 @@ class Meter:
     def _standings(self, server: str, now: datetime) -> list[BudgetStatus]:
         """Check that the run may still spend, and total the budgets over a server."""
         store = self._charges.store
-        if not store.holds_lock:
+        if store.has_lost_lock:
             raise StopRun(
                 "interrupted", "the store's connection dropped, and another run took over"
             )
@@ -221,7 +237,7 @@ class Meter:
             self._holds[call.id] = quote.cost
         return Charge(call, quote, now)
 
-    def _cancel(self, charge: Charge) -> None:
+    def cancel(self, charge: Charge) -> None:
         """Take back the charge of a call that will not be sent."""
         with suppress(LogError):  # then it stays charged
             if charge.cost:

@@ -1,85 +1,141 @@
 """A model behind the meter: each request holds its worst case, and settles at its true cost."""
 
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
+from typing import Any
 
 import anyio
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.gateway.meter import Meter
 from cron_runner.models.client import ModelClient
-from cron_runner.models.turns import ModelError, Reply
+from cron_runner.models.turns import ModelError, Outgoing, Reply, Sink
 from cron_runner.redaction import Secrets
 from cron_runner.result import StopRun
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.calls import Charge, Refusal
-from cron_runner.spend.model_pricing import Bound
+from cron_runner.spend.model_pricing import Bound, Pricing
 from cron_runner.spend.prices import Price
 from cron_runner.spend.terms import MODEL, Rule
+from cron_runner.spend.usage import Report
+
+USEFUL_CAP = 8192
+"""With less than this left beside other runs' holds, a request waits for them."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A request that is yet to be held."""
+
+    model: str
+    pricing: Pricing
+    bound: Bound
+    cap: int
+    closer_input_bound: Callable[[], int | None] = lambda: None
+    """Asked only if `bound` does not fit."""
 
 
 @dataclass(frozen=True)
 class Hold:
-    """The charge for a request's worst case, which is true of any request with this cap."""
+    """The charge for a request's worst case, which holds if it is sent with this cap."""
 
     charge: Charge
+    pricing: Pricing
     bound: Bound
     cap: int
+    has_waited: bool
 
 
 class MeteredModel:
     def __init__(self, model: Model, meter: Meter, secrets: Secrets) -> None:
-        self._model = model
         self._meter = meter
         self._account = meter.gate.ledger[MODEL]
+        self._terms = meter.gate.terms[MODEL]
+        self._patience = model.timeout
         self._client = ModelClient(model, secrets)
+        self.is_limited = bool(self._account.limit or meter.budgets_over(MODEL))
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def hold(self, bound: Bound, wanted_cap: int) -> Hold | Refusal:
+    async def hold(self, wanted: Wanted) -> Hold | Refusal:
         """Charge a request's worst case, with its cap on output lowered to what is left.
 
-        A request that does not fit beside the run's other holds waits for them first.
+        A request that only other holds keep out waits for them.
         """
         await anyio.lowlevel.checkpoint_if_cancelled()
-        cap = wanted_cap
+        bound, cap, has_waited = wanted.bound, wanted.cap, False
+        give_up_at = anyio.current_time() + self._patience
         while True:
             price = Price(high=bound.worst_case(cap), reported_final=True)
-            call = self._meter.new_call(Rule(MODEL, self._model.name, price), {})
+            call = self._meter.new_call(Rule(MODEL, wanted.model, price), {})
             verdict = self._meter.try_charge(call)
             if isinstance(verdict, Charge):
-                return Hold(verdict, bound, cap)
-            if self._meter.held:
-                await self._meter.wait_for_a_hold()
-                continue
+                return Hold(verdict, wanted.pricing, bound, cap, has_waited)
+            tokens = wanted.closer_input_bound()
             smaller = bound.cap_within((verdict.budget or self._account).left, cap)
-            if smaller == cap:
+            is_cramped = smaller == cap or smaller < min(wanted.cap, USEFUL_CAP)
+            can_wait = is_cramped and anyio.current_time() < give_up_at
+            if tokens is not None and tokens < bound.input_tokens:
+                bound = replace(bound, input_tokens=tokens)
+            elif await self._meter.wait_for_holds(verdict, of_other_runs=can_wait):
+                cap, has_waited = wanted.cap, True
+            elif smaller < cap:
+                cap = smaller
+            else:
                 return self._meter.refuse(replace(verdict, note=bound.note))
-            cap = smaller
+
+    def refuse_unpriced(self, model: str, why: str) -> Refusal:
+        """Log the refusal of a request whose cost has no bound."""
+        call = self._meter.new_call(Rule(MODEL, model), {})
+        account = replace(self._account)
+        return self._meter.refuse(Refusal(call, "unpriced", why, self._terms, account))
+
+    def release(self, hold: Hold) -> None:
+        """Give a hold back, with its request unsent."""
+        self._meter.cancel(hold.charge)
 
     async def send(self, hold: Hold, body: bytes) -> Reply:
         """Send a request once, and settle its hold. Raises `ModelError`."""
+        async with self._sending(hold) as settle:
+            reply = await self._client.post(body)
+            settle(reply.report)
+        return reply
+
+    async def relay(self, hold: Hold, request: Outgoing, sink: Sink) -> Report:
+        """Do the same for another program, passing the reply on to it."""
+        async with self._sending(hold) as settle:
+            report = await self._client.relay(request, sink)
+            settle(report)
+        return report
+
+    @asynccontextmanager
+    async def _sending(self, hold: Hold) -> AsyncIterator[Callable[[Report], None]]:
+        """Yield the function that settles the hold. A request that may be billed keeps it."""
         async with self._meter.sending(hold.charge) as finish:
             try:
-                reply = await self._client.post(body)
+                yield partial(self._settle, hold, finish)
             except ModelError as error:
                 finish["error"] = error.reason
                 if not error.may_be_billed:
                     finish["outcome"] = "error"
-                    self._settle(hold, ZERO)
+                    self._book(hold, ZERO)
                 raise
-            finish |= {"outcome": "ok", **(vars(reply.usage) if reply.usage else {})}
-            bill = self._model.pricing.bill(hold.bound, hold.cap, reply.report, datetime.now(UTC))
-            if bill.modes:
-                finish["modes"] = list(bill.modes)
-            if reply.usage or bill.cost != hold.charge.cost:
-                self._settle(hold, bill.cost)
+
+    def _settle(self, hold: Hold, finish: dict[str, Any], report: Report) -> None:
+        finish |= {"outcome": "ok", **(vars(report.usage) if report.usage else {})}
+        bill = hold.pricing.bill(hold.bound, hold.cap, report, datetime.now(UTC))
+        if bill.modes:
+            finish["modes"] = list(bill.modes)
+        if report.usage or bill.cost != hold.charge.cost:
+            self._book(hold, bill.cost)
         if bill.error:
             raise StopRun("failed", bill.error)
-        return reply
 
-    def _settle(self, hold: Hold, cost: Decimal) -> None:
+    def _book(self, hold: Hold, cost: Decimal) -> None:
         if cost or hold.charge.cost:
             self._meter.settle(hold.charge, cost)

@@ -9,11 +9,12 @@ from cron_runner.config.plan import Plan
 from cron_runner.gateway.tools import Tool
 from cron_runner.log.writer import Log
 from cron_runner.models.conversation import too_many_tools
+from cron_runner.processes.group import StartError
 from cron_runner.processes.sandbox import UNAVAILABLE, is_available
 from cron_runner.redaction import Secrets
 from cron_runner.result import StopRun
 from cron_runner.servers.connection import Connection
-from cron_runner.servers.launch import Launched, ServerError
+from cron_runner.servers.launch import Launched
 from cron_runner.spend.schema import Schema
 from cron_runner.spend.spelling import suggestion
 
@@ -82,7 +83,7 @@ class Servers:
             errors = "\n".join([*map(str, plan.skipped.values()), *reasons])
             none = "no server is set up; add one, or write `mcp_servers: []` to run without"
             raise StopRun("failed", errors or none, is_config_error=not reasons)
-        if plan.model and (error := too_many_tools(plan.model, len(self.tools))):
+        if plan.model and not plan.agent and (error := too_many_tools(plan.model, len(self.tools))):
             raise StopRun("failed", error, is_config_error=True)
         names = [tool.name for tool in self.tools]
         for number, step in enumerate(plan.steps):
@@ -97,7 +98,7 @@ async def connect(plan: Plan, launched: Launched, secrets: Secrets) -> AsyncIter
     servers, opening = Servers(plan), {}
     async with anyio.create_task_group() as tasks:
         for name, server in plan.servers.items():
-            if isinstance(process := launched.get(name), ServerError):
+            if isinstance(process := launched.get(name), StartError):
                 servers.failures[name] = str(process)
             else:
                 opening[name] = Connection(server, process, secrets)

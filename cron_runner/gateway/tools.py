@@ -10,8 +10,6 @@ from typing import Any
 from cron_runner.models.turns import ToolSpec
 from cron_runner.spend.terms import Rule
 
-_LONGEST_NAME = 64
-
 
 @dataclass(frozen=True)
 class Tool:
@@ -29,16 +27,20 @@ class Tool:
         return ToolSpec(alias, self.description, self.schema)
 
 
-def by_alias(tools: Sequence[Tool]) -> dict[str, Tool]:
-    """Name each tool `mcp__SERVER__TOOL`, with a digest where that is too long or is shared."""
-    wanted = [f"mcp__{tool.rule.server}__{tool.rule.tool}" for tool in tools]
+def by_alias(tools: Sequence[Tool], *, for_a_program: bool = False) -> dict[str, Tool]:
+    """Name each tool `mcp__SERVER__TOOL`, with a digest where that is too long or is shared.
+
+    Another program gets `SERVER__TOOL`, with room for the prefix that it will add.
+    """
+    prefix, longest = ("", 53) if for_a_program else ("mcp__", 64)
+    wanted = [f"{prefix}{tool.rule.server}__{tool.rule.tool}" for tool in tools]
     legal = [re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in wanted]
     as_written, once_legal = Counter(wanted), Counter(legal)
     named = {}
     for tool, name, alias in zip(tools, wanted, legal, strict=True):
         is_shared = (as_written if name == alias else once_legal)[alias] > 1
-        if is_shared or len(alias) > _LONGEST_NAME:
+        if is_shared or len(alias) > longest:
             digest = hashlib.sha256(repr((tool.rule.server, tool.rule.tool)).encode()).hexdigest()
-            alias = f"{alias[: _LONGEST_NAME - 9]}_{digest[:8]}"
+            alias = f"{alias[: longest - 9]}_{digest[:8]}"
         named[alias] = tool
     return named

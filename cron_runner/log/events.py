@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 FORMAT_VERSION = 1
 
-Trigger = Literal["manual", "timer", "serve"]
+Trigger = Literal["manual", "timer", "serve", "gate"]
 Fields = Mapping[str, Any]
 """One event."""
 Listener = Callable[[Fields, bytes], None]

@@ -32,10 +32,14 @@ def results(results: Sequence[ToolOutput]) -> list[Item]:
     return [{"role": "tool", "tool_call_id": one.call_id, "content": one.text} for one in results]
 
 
-def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
+def cap_field(model: Model) -> str:
     # OpenAI rejects the old name. Others ignore the new one, which would void the hold.
     is_openai = model.provider == "openai" or ".azure.com/" in model.base_url
-    fields: Item = {"max_completion_tokens" if is_openai else "max_tokens": cap}
+    return "max_completion_tokens" if is_openai else "max_tokens"
+
+
+def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
+    fields: Item = {cap_field(model): cap}
     if is_asked_to_cache(model.provider, model.name, model.api):
         fields["cache_control"] = {"type": "ephemeral"}
     return fields | {"messages": [{"role": "system", "content": system}, *history]}

@@ -38,10 +38,14 @@ def results(results: Sequence[ToolOutput]) -> list[Item]:
     return [{"role": "user", "content": blocks}]
 
 
+def cap_field(model: Model) -> str:
+    return "max_tokens"
+
+
 def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
     # At the top level, `cache_control` follows the end of a growing conversation.
     caching = {"type": "ephemeral"}
-    return {"max_tokens": cap, "cache_control": caching, "system": system, "messages": history}
+    return {cap_field(model): cap, "cache_control": caching, "system": system, "messages": history}
 
 
 def reply(body: Item) -> Reply:

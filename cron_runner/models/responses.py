@@ -27,9 +27,13 @@ def results(results: Sequence[ToolOutput]) -> list[Item]:
     ]
 
 
+def cap_field(model: Model) -> str:
+    return "max_output_tokens"
+
+
 def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item:
     return {
-        "max_output_tokens": cap,
+        cap_field(model): cap,
         "store": False,
         "include": ["reasoning.encrypted_content"],
         "instructions": system,

@@ -1,13 +1,13 @@
 """What passes between a model and the loop, whatever the API."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.spend.arguments import as_json, is_shallow
 from cron_runner.spend.tokens import Usage
-from cron_runner.spend.usage import Report
+from cron_runner.spend.usage import ApiName, Report
 
 Item = dict[str, Any]
 """A message, or a part of one, in an API's own form."""
@@ -63,6 +63,24 @@ class ModelError(Exception):
     retry_after: float = 0
 
 
+@dataclass(frozen=True)
+class Outgoing:
+    """Another program's request, in its own API."""
+
+    api: ApiName
+    body: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+    is_beta: bool = False
+
+
+class Sink(Protocol):
+    """Where a reply is passed on to."""
+
+    async def start(self, status: int, headers: Mapping[str, str]) -> None: ...
+
+    async def write(self, chunk: bytes, *, is_last: bool = False) -> None: ...
+
+
 class Api(Protocol):
     """What each API's module provides."""
 
@@ -73,6 +91,8 @@ class Api(Protocol):
     def tool(self, spec: ToolSpec) -> Item: ...
 
     def results(self, results: Sequence[ToolOutput]) -> list[Item]: ...
+
+    def cap_field(self, model: Model) -> str: ...
 
     def body(self, model: Model, system: str, history: Sequence[object], cap: int) -> Item: ...
 

@@ -10,24 +10,37 @@ from pathlib import Path
 import cron_runner
 from cron_runner.config.home import Home, credentials_root
 from cron_runner.config.plan import Plan
-from cron_runner.config.schema.servers import Server
-from cron_runner.processes.group import own_script_folders
+from cron_runner.config.schema.servers import Program
+from cron_runner.processes.group import StartError, find_command, own_script_folders
 from cron_runner.processes.landlock import Access
-from cron_runner.processes.sandbox import Sandbox
+from cron_runner.processes.sandbox import UNAVAILABLE, Sandbox, is_available
+
+
+def require_startable(plan: Plan) -> None:
+    """Raise `ConfigError` for an agent that is missing, or that this kernel cannot contain."""
+    if not plan.agent:
+        return
+    node = plan.job.node["agent"]
+    if plan.agent.entry.sandbox and not is_available():
+        raise node.error(f"{UNAVAILABLE}. To run it all the same, add `sandbox: false` under it")
+    try:
+        find_command(plan.agent)
+    except StartError as error:
+        raise node.error(str(error), is_missing=True) from None
 
 
 def sandbox_for(home: Home, plan: Plan, files: Iterable[Path] = ()) -> Sandbox:
     """Make the folders that a run's children may use, and the sandbox that keeps them to those.
 
-    `files` are the folders for what its tools return.
+    `files` are the run's own folders that they may write.
     """
-    servers = [server for server in plan.servers.values() if server.entry.command]
+    programs = plan.programs
     work = home.work_dir(plan.job.name)
-    for server in servers:
-        _make_folders(server)
-    writable = [work, *files, *(server.data_dir for server in servers if server.data_dir)]
+    for program in programs:
+        _make_folders(program)
+    writable = [work, *files, *(each.data_dir for each in programs if each.data_dir)]
     # A job's folder is closed to other jobs, or they could plant code for its servers to run.
-    writable += [server.cwd for server in servers if server.cwd.parent == work.parent]
+    writable += [each.cwd for each in programs if each.cwd.parent == work.parent]
     read_only = [work.parent, home.path / "plugins", *home.catalog.packages, *_installation()]
     access = {_entry_path(path): Access.WRITE for path in writable}
     for paths, level in (read_only, Access.READ), (_hidden(home, plan), Access.NONE):
@@ -36,14 +49,14 @@ def sandbox_for(home: Home, plan: Plan, files: Iterable[Path] = ()) -> Sandbox:
     return Sandbox(access, caches=_entry_path(home.state_dir / "cache"))
 
 
-def _make_folders(server: Server) -> None:
-    if server.data_dir:
-        folder = server.cwd if server.cwd.is_relative_to(server.data_dir) else server.data_dir
+def _make_folders(program: Program) -> None:
+    if program.data_dir:
+        folder = program.cwd if program.cwd.is_relative_to(program.data_dir) else program.data_dir
         folder.mkdir(parents=True, exist_ok=True)
-    elif server.cwd.parent == server.work_dir.parent:
-        server.cwd.mkdir(parents=True, exist_ok=True)
+    elif program.cwd.parent == program.work_dir.parent:
+        program.cwd.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):  # an empty one ends a server's search upwards for ours
-            (server.cwd.parent / ".env").touch(exist_ok=False)
+            (program.cwd.parent / ".env").touch(exist_ok=False)
 
 
 def _hidden(home: Home, plan: Plan) -> Iterator[Path]:

@@ -8,6 +8,7 @@ random value for the limit on file locks, which Linux shows in /proc and does no
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from typing import IO
 
 import anyio
 
+from cron_runner.config.schema.servers import Program
 from cron_runner.processes.sandbox import Sandbox, is_available
 
 _GUARD = r"""
@@ -55,6 +57,10 @@ _SAFE_VARIABLES = (
 )
 
 
+class StartError(Exception):
+    """A program cannot be started."""
+
+
 class Process(subprocess.Popen[bytes]):
     on_exit: "Callable[[Process], None] | None" = None
     is_sandboxed = False
@@ -73,6 +79,29 @@ class Processes:
         self._sandbox = sandbox
         self._mark = int.from_bytes(os.urandom(7)) + 2**56
         self._children: list[Process] = []
+
+    def start(
+        self,
+        program: Program,
+        arguments: Sequence[str],
+        env: Mapping[str, str],
+        stdin: IO[bytes] | int = subprocess.PIPE,
+    ) -> Process:
+        """Start a server or an agent, with `env` over its own. Raises `StartError`."""
+        argv, entry = [find_command(program), *arguments], program.entry
+        try:
+            variables = {**entry.env, **env}
+            return self.spawn(argv, program.cwd, variables, sandboxed=entry.sandbox, stdin=stdin)
+        except OSError as error:
+            raise StartError(f"{error.filename}: {error.strerror}") from None
+
+    async def end(self, process: Process) -> None:
+        """End one process and its group now, asking first."""
+        for number in signal.SIGTERM, signal.SIGKILL:
+            if process.poll() is None:
+                os.killpg(process.pid, number)
+                with anyio.move_on_after(_KILL_WAIT_SECONDS, shield=True):
+                    await exit_of(process)
 
     def spawn(
         self,
@@ -159,6 +188,19 @@ async def exit_of(process: Process) -> int:
         pause = min(pause * 1.5, 0.1)
         await anyio.sleep(pause)
     return process.returncode
+
+
+def find_command(program: Program) -> str:
+    """Return the path of a program's command. Raises `StartError`."""
+    command = program.entry.command or ""
+    if "/" in command:
+        in_home = program.path(command)
+        return str(in_home if in_home.exists() else program.cwd / command)
+    path = program.entry.env.get("PATH") or os.environ.get("PATH", os.defpath)
+    if found := shutil.which(command, path=os.pathsep.join([path, *own_script_folders()])):
+        return os.path.abspath(found)
+    remedy = "put its arguments under `args`" if " " in command else "install it, or give its path"
+    raise StartError(f"the command '{command}' is not on PATH; {remedy}")
 
 
 def own_script_folders() -> list[str]:

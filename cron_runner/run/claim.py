@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.schema.jobs import Job, Overrides
@@ -17,6 +18,9 @@ from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
 from cron_runner.store.runs import RunState
 
+if TYPE_CHECKING:
+    from cron_runner.endpoints.mcp_stdio import StdioClient
+
 
 @dataclass(frozen=True)
 class RunRequest:
@@ -25,6 +29,8 @@ class RunRequest:
     overrides: Overrides = field(default_factory=Overrides)
     continues: RunState | None = None
     approver: Approver | None = None
+    client: "StdioClient | None" = None
+    """The agent, under `cron-runner gate`."""
     queued: timedelta = timedelta()
     """How long the daemon kept it waiting behind other runs."""
     timer_key: str | None = None
@@ -32,7 +38,7 @@ class RunRequest:
 
     @property
     def is_scheduled(self) -> bool:
-        return self.trigger != "manual"
+        return self.trigger in ("timer", "serve")
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ def _decide(store: Store, job: Job, request: RunRequest, now: datetime) -> Claim
         claim = replace(claim, result=result, should_log=is_stale or bool(claim.due))
     elif paused:
         claim = replace(claim, result=RunResult("skipped", f"paused: {paused}"))
-    elif not store.try_lock(job.name):
+    elif not job.is_gate and not store.try_lock(job.name):
         # The slot stays unclaimed: a later wake-up runs it, or reports it as missed.
         should_log = is_stale or not found.slot or store.mark(f"busy {job.name} {found.slot}")
         result = RunResult("skipped", "the job is already running", is_busy=True)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from cron_runner.result import StopRun
+from cron_runner.result import STOPPED_BY, StopRun
 
 
 class Deadline:
@@ -39,4 +39,4 @@ class Deadline:
 
     def _raise_if_interrupted(self) -> None:
         if self._cause:
-            raise StopRun("interrupted", f"stopped by {self._cause}")
+            raise StopRun("interrupted", f"{STOPPED_BY} {self._cause}")

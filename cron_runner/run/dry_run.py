@@ -12,7 +12,7 @@ from cron_runner.gateway.servers import connect
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.models import chat
 from cron_runner.models.conversation import definition
-from cron_runner.processes.access import sandbox_for
+from cron_runner.processes.access import require_startable, sandbox_for
 from cron_runner.processes.group import Processes
 from cron_runner.servers.launch import launch_all
 from cron_runner.spend.arguments import prepare
@@ -38,6 +38,7 @@ class ToolRow:
 
 async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]]:
     """Connect to the job's servers. Return a row for each tool, and the warnings."""
+    require_startable(plan)
     state.replay.catch_up()
     charges, now = Charges(state.store, KnownTerms(state.home, plan).usd_rate), datetime.now(UTC)
     budgets = [charges.standing(budget, now) for budget in state.in_budget_zone(plan.budgets)]
@@ -46,7 +47,8 @@ async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]
         async with connect(plan, launched, state.secrets) as servers:
             pass
     servers.require_usable()
-    rows = [_row(plan, alias, tool, budgets) for alias, tool in by_alias(servers.tools).items()]
+    offered = by_alias(servers.tools, for_a_program=bool(plan.agent or plan.job.is_gate))
+    rows = [_row(plan, alias, tool, budgets) for alias, tool in offered.items()]
     skipped = {**plan.skipped, **servers.failures}
     warnings = [f"'{name}' is skipped: {why}" for name, why in skipped.items()]
     for name, key, nearest in servers.unmatched_keys():

@@ -9,7 +9,7 @@ from cron_runner.agents.folder import RunFolder
 from cron_runner.config.plan import draft_plan
 from cron_runner.config.schema.jobs import Job
 from cron_runner.notify import Notifier
-from cron_runner.processes.access import sandbox_for
+from cron_runner.processes.access import require_startable, sandbox_for
 from cron_runner.processes.group import Processes
 from cron_runner.result import RunResult
 from cron_runner.run import hooks
@@ -48,7 +48,9 @@ async def _work(run: Run, state: StateDir, request: RunRequest, deadline: Deadli
     ):
         folder.note_start(draft.plan, request.overrides, home.variables)
         plan = draft.validated()
-        sandbox = sandbox_for(home, plan, folder.file_folders)
+        require_startable(plan)
+        writable = [*folder.file_folders, *([folder.agent_folder] if plan.agent else [])]
+        sandbox = sandbox_for(home, plan, writable)
         with closing(Processes(run.id, sandbox)) as processes, deadline.enforced():
             context = hooks.earlier_answers(plan.job, state.store)
             if (command := plan.job.entry.precheck) and not history.has_begun:
@@ -61,8 +63,9 @@ async def _work(run: Run, state: StateDir, request: RunRequest, deadline: Deadli
             from cron_runner.agents.agent import agent_for
             from cron_runner.gateway.gateway import Gateway
 
+            agent = agent_for(plan, folder, context, processes, request.client)
             async with Gateway.open(plan, launched, meter, run.log, secrets) as gateway:
-                result = await agent_for(plan, folder, context).run(gateway)
+                result = await agent.run(gateway)
 
             result = run.judge(replace(result, answer=secrets.scrub(result.answer)))
             answer_file = folder.save_answer(result.answer)

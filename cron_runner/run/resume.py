@@ -36,6 +36,8 @@ def resume(
     job = job or state.home.job(history.start.get("job_path") or previous.job)
     if job.name != previous.job:
         raise _error(f"that run is of job '{previous.job}'; name that job, or none")
+    if job.node.sets("agent") or history.start.get("is_outside"):
+        raise _error("another program's conversation cannot be carried on; start a new run")
     if not overrides.model:
         base_url = overrides.base_url or history.start.get("base_url_flag")
         if base_url and MASK in base_url:

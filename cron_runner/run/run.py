@@ -120,6 +120,8 @@ class Run:
 
     def judge(self, result: RunResult) -> RunResult:
         """Correct an agent's result by the ledger: a passed limit fails, and a refusal counts."""
+        if self.job.is_gate and result.is_signalled and not self.receipt.has_unknown_calls:
+            result = RunResult("ok")  # which is how some clients hang up
         if (passed := self.receipt.limits_passed) and result.status in ("ok", "refused"):
             return replace(result, status="failed", error="\n".join(passed))
         if result.status == "ok" and self.receipt.refusals:
@@ -153,7 +155,7 @@ class Run:
     def _count_failure(self, result: RunResult) -> None:
         """Pause a job whose scheduled runs keep spending and then failing."""
         store, job = self._state.store, self.job
-        if result.status == "ok":
+        if result.status == "ok" and not job.is_gate:
             pauses.forget_failures(store, job.name)
         has_paid = any(account.spent for account in self.receipt.ledger.values())
         if not (has_paid and self._request.is_scheduled and result.exit_code == 1):
@@ -186,6 +188,10 @@ class Run:
 
 def _plan_fields(plan: Plan, carried: Mapping[str, Decimal] | None) -> dict[str, Any]:
     fields: dict[str, Any] = {"model": plan.model and plan.model.label, "limits": plan.limits}
+    if plan.agent:
+        fields["agent"] = plan.agent.entry.kind
+    if plan.has_unmetered_tokens:
+        fields["unmetered"] = True
     if carried is not None:
         known = carried.keys() & plan.terms.keys()
         worth = {name: plan.terms[name].in_usd(carried[name]) for name in sorted(known)}

@@ -15,11 +15,11 @@ from pydantic import ValidationError
 from cron_runner.config.schema.servers import Server
 from cron_runner.network import NO_CONNECTION
 from cron_runner.processes.group import Process, exit_of
+from cron_runner.processes.hints import hint_for_call, hint_for_exit
 from cron_runner.processes.output import Output
 from cron_runner.redaction import Secrets
 from cron_runner.result import first_cause
 from cron_runner.servers.delivery import Delivery, tracking_delivery
-from cron_runner.servers.hints import hint_for_call, hint_for_exit
 from cron_runner.servers.launch import ServerError
 from cron_runner.servers.remote import remote_streams
 from cron_runner.servers.stdio import stdio_streams

@@ -1,18 +1,16 @@
-"""Finds the commands of stdio servers, and starts them."""
+"""Starts stdio servers, before anything connects to them."""
 
-import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 
-from cron_runner.config.schema.servers import Server
-from cron_runner.processes.group import Process, Processes, own_script_folders
+from cron_runner.config.schema.servers import Program, Server
+from cron_runner.processes.group import Process, Processes, StartError, find_command
 
 
 class ServerError(Exception):
-    """A server cannot be started or used."""
+    """A server cannot be used."""
 
 
-Launched = Mapping[str, Process | ServerError]
+Launched = Mapping[str, Process | StartError]
 """Each stdio server's process, or why it has none."""
 
 
@@ -20,32 +18,18 @@ def launch_all(servers: Iterable[Server], processes: Processes) -> Launched:
     return {server.name: _launch(server, processes) for server in servers if server.entry.command}
 
 
-def find_command(server: Server) -> str:
-    command = server.entry.command or ""
-    if "/" in command:
-        return str(server.path(command) if server.path(command).exists() else server.cwd / command)
-    path = server.entry.env.get("PATH") or os.environ.get("PATH", os.defpath)
-    if found := shutil.which(command, path=os.pathsep.join([path, *own_script_folders()])):
-        return os.path.abspath(found)
-    remedy = "put its arguments under `args`" if " " in command else "install it, or give its path"
-    raise ServerError(f"the command '{command}' is not on PATH; {remedy}")
-
-
-def missing_commands(servers: Iterable[Server]) -> Iterator[str]:
-    for server in {(each.name, each.entry.command): each for each in servers}.values():
+def missing_commands(programs: Iterable[Program]) -> Iterator[str]:
+    """Yield a warning for each command that cannot be found."""
+    for program in {(each.name, each.entry.command): each for each in programs}.values():
         try:
-            if server.entry.command:
-                find_command(server)
-        except ServerError as error:
-            yield f"server '{server.name}': {error}"
+            find_command(program)
+        except StartError as error:
+            owner = f"server '{program.name}'" if isinstance(program, Server) else "agent"
+            yield f"{owner}: {error}"
 
 
-def _launch(server: Server, processes: Processes) -> Process | ServerError:
-    entry = server.entry
+def _launch(server: Server, processes: Processes) -> Process | StartError:
     try:
-        argv = [find_command(server), *entry.args]
-        return processes.spawn(argv, server.cwd, entry.env, sandboxed=entry.sandbox)
-    except ServerError as error:
+        return processes.start(server, server.entry.args, {})
+    except StartError as error:
         return error
-    except OSError as error:
-        return ServerError(f"{error.filename}: {error.strerror}")

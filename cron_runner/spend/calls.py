@@ -97,6 +97,7 @@ class Refusal:
         ).rstrip()
 
 
+ANSWER_SECONDS = 300
 Approval = Literal["once", "run", "no"]
 
 

@@ -203,6 +203,7 @@ class Pricing:
                     tuple(key.split(".")),
                     f"no price is known for `{key}: {value}` on this model",
                     f"add its factor on the standard rates to the model map, as in `{line}`",
+                    is_optional=True,
                 )
 
 

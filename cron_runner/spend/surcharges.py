@@ -72,6 +72,7 @@ _UNBOUNDED_PARTS |= dict.fromkeys(("input_audio", "audio_url", "input_video", "v
 _CLIENT_TOOL = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|computer\w*|(bash|text_editor|memory)_\d+"
 )
+_IMAGES = ("image", "image_url", "input_image")
 _THINKING_BUDGETS = ("thinking_budget", "reasoning.max_tokens")
 
 Path = tuple[str | int, ...]
@@ -85,6 +86,8 @@ class Unknown:
     """Where it is in the request, so that a caller can point at it or take it out."""
     reason: str
     remedy: str = "remove it"
+    is_optional: bool = False
+    """The request still asks the same question without it."""
 
 
 def modes_in(fields: Any) -> dict[str, str]:
@@ -110,15 +113,25 @@ def unbounded_parts(request: Mapping[str, Any]) -> Iterator[Unknown]:
         value = look_up(request, field)
         is_set = bool(value) or value == {}
         if is_set and not (field in _IS_HARMLESS and _IS_HARMLESS[field](value)):
-            yield Unknown(tuple(field.split(".")), f"`{field}` {reason}")
+            is_optional = reason in (_OWN_TOOLS, _OTHER_MODEL, _COMPACTION)
+            yield Unknown(tuple(field.split(".")), f"`{field}` {reason}", is_optional=is_optional)
     for path, part in _parts(request):
         kind = str(part.get("type"))
         if path[-2] == "tools" and not _is_client_tool(part):
-            yield Unknown(path, f"the tool `{mode_name('type', kind)}` {_OWN_TOOLS}")
+            reason = f"the tool `{mode_name('type', kind)}` {_OWN_TOOLS}"
+            yield Unknown(path, reason, is_optional=True)
         elif kind in _UNBOUNDED_PARTS and look_up(part, "source.type") != "text":
             yield Unknown(path, f"a part of type `{kind}` {_UNBOUNDED_PARTS[kind]}")
-        elif kind in ("image", "image_url", "input_image") and not _is_inline(part):
+        elif kind in _IMAGES and not _is_inline(part):
             yield Unknown(path, f"an image that is not inline {_STORED}")
+
+
+def inline_images(request: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the text of each image that the request itself holds."""
+    for _, part in _parts(request):
+        if part.get("type") in _IMAGES and _is_inline(part):
+            url = look_up(part, "image_url.url") or part.get("image_url")
+            yield str(look_up(part, "source.data") if part["type"] == "image" else url)
 
 
 def caches_for_an_hour(request: Mapping[str, Any]) -> bool:

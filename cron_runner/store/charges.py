@@ -118,10 +118,14 @@ class Charges:
         return BudgetStatus(budget, spent, period, tally.granted, tally.adjusted)
 
     def settled(self, budget: Budget, now: datetime) -> BudgetStatus:
-        """Total a budget, less what other live runs hold for model requests in flight."""
+        """Total a budget's period, less what other runs only hold."""
         standing = self.standing(budget, now)
-        if budget.server not in (None, MODEL) or not standing.period:
-            return standing
+        return replace(standing, spent=standing.spent - self.held_by_others(budget, now))
+
+    def held_by_others(self, budget: Budget, now: datetime) -> Decimal:
+        """Total what other live runs hold under a budget, for model requests in flight."""
+        if budget.server not in (None, MODEL) or not (period := budget.period(now)):
+            return ZERO
         holds = self.store.rows(
             # A settlement has the time of its charge, so a row that is alone at its time is open.
             "SELECT min(job), at, min(cost) FROM charges WHERE server = ? AND chain IN"
@@ -129,9 +133,9 @@ class Charges:
             " GROUP BY chain, at HAVING count(*) = 1",
             *(MODEL, self.chain),
         )
-        start = standing.period.start.timestamp()
+        start = period.start.timestamp()
         held = (cost for job, at, cost in holds if budget.job in (None, job) and at >= start)
-        return replace(standing, spent=standing.spent - sum(map(Decimal, held)))
+        return sum(map(Decimal, held), ZERO)
 
     def by_server(self) -> dict[str, Decimal]:
         """Return what the chain has spent on each server."""

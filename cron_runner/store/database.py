@@ -26,17 +26,14 @@ class Store:
     """Connects, and creates or migrates its tables, on first use."""
 
     def __init__(self, state_dir: Path, url: str = "") -> None:
+        self.has_lost_lock = False
+        """Another host took the job's lock while our connection was down."""
         self._state_dir = state_dir
         self._url = url
         self._is_ready = False
         self._in_transaction = False
         self._lock_file: IO[bytes] | None = None
         self._locked_job: str | None = None
-
-    @property
-    def holds_lock(self) -> bool:
-        """Whether we hold the job's lock. Another host may take it while we are disconnected."""
-        return self._locked_job is not None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -164,7 +161,7 @@ class Store:
             with self._committing():
                 tables.make_current(self._engine)
         if self._locked_job and not self._lock_again(self._locked_job):
-            self._locked_job = None
+            self._locked_job, self.has_lost_lock = None, True
         self._is_ready = True
 
     def _lock_again(self, job: str) -> bool:

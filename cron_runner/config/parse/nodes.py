@@ -39,6 +39,10 @@ class Node:
         found = self.value.get(key) if isinstance(self.value, dict) else None
         return found or Node(None, self.place.child(key))
 
+    def sets(self, *keys: str) -> bool:
+        """Whether any of these keys has a value."""
+        return any(not self[key].is_unset for key in keys)
+
     def only(self, keys: Collection[str]) -> "Node":
         return self.with_value({key: node for key, node in self.entries.items() if key in keys})
 

@@ -10,7 +10,7 @@ from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import validate
 from cron_runner.config.parse.values import COST_KEYS
-from cron_runner.config.schema.servers import CONNECTION_KEYS, Server, ServerEntry
+from cron_runner.config.schema.servers import CONNECTION_KEYS, ProgramEntry, Server, ServerEntry
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import USD
@@ -32,18 +32,15 @@ class Layer:
     is_package: bool = False
     problems: Sequence[Problem] = ()
 
-    def sets(self, *keys: str) -> bool:
-        return any(not self.node[key].is_unset for key in keys)
-
     @property
     def connects(self) -> bool:
-        return self.sets("command", "url")
+        return self.node.sets("command", "url")
 
 
 def is_misspelt_override(layers: Sequence[Layer]) -> bool:
     """Whether the layers set costs or trust for a server that none of them defines."""
     is_whole = any(layer.connects or layer.problems for layer in layers)
-    return not is_whole and any(layer.sets(*_GUARD_KEYS) for layer in layers)
+    return not is_whole and any(layer.node.sets(*_GUARD_KEYS) for layer in layers)
 
 
 @dataclass(frozen=True)
@@ -66,20 +63,23 @@ class ServerResolver:
         entry = entry.model_copy(update={"env": {**entry.env, **package}})
         prices, dropped = _merge_prices(entries)
         _check(name, entry, prices, layers)
-        _note_secrets(entry, self.variables.secrets)
+        _note_server_secrets(entry, self.variables.secrets)
         if self.work_dir and entry.cwd is None:
-            _check_relative_paths(entry, self.home, self.work_dir, layers)
+            setters = [layer.node for layer in layers if layer.node.sets("args")] or [
+                layers[-1].node
+            ]
+            check_relative_paths(entry, self.home, self.work_dir, setters[-1])
         data_dir = Path(package["PLUGIN_DATA"]) if package else None
         return Server(
-            name,
-            entry,
-            self._terms(name, entries),
-            self.home,
-            self.work_dir or self.home,
-            self.variables.dotenv.keys(),
-            data_dir,
-            dropped,
-            tuple(withheld),
+            name=name,
+            entry=entry,
+            home=self.home,
+            work_dir=self.work_dir or self.home,
+            dotenv_names=self.variables.dotenv.keys(),
+            data_dir=data_dir,
+            terms=self._terms(name, entries),
+            dropped_prices=dropped,
+            withheld_variables=tuple(withheld),
         )
 
     def terms(self, name: str, layers: Sequence[Layer]) -> Terms:
@@ -139,7 +139,7 @@ def _parts_in_force(layers: Sequence[Layer]) -> list[Node]:
         node = layer.node
         if isinstance(node.value, dict) and not node.fault:
             node = node.without(replaced)
-            replaced |= {key for key in node.entries if layer.sets(key)} - _PRICE_KEYS
+            replaced |= {key for key in node.entries if layer.node.sets(key)} - _PRICE_KEYS
         if layer.connects:
             replaced |= CONNECTION_KEYS
         parts.insert(0, node)
@@ -177,7 +177,7 @@ def _check(
     name: str, entry: ServerEntry, prices: Mapping[str, Price], layers: Sequence[Layer]
 ) -> None:
     def error(key: str, message: str, *, is_missing: bool = False) -> ConfigError:
-        setters = [layer.node[key] for layer in layers if layer.sets(key)]
+        setters = [layer.node[key] for layer in layers if layer.node.sets(key)]
         return (setters or [layers[-1].node])[-1].error(message, is_missing=is_missing)
 
     if name == MODEL:
@@ -200,23 +200,21 @@ def _check(
         )
 
 
-def _check_relative_paths(
-    entry: ServerEntry, home: Path, work_dir: Path, layers: Sequence[Layer]
-) -> None:
-    """Catch an argument that was written for a server that starts in the home."""
+def check_relative_paths(entry: ProgramEntry, home: Path, work_dir: Path, node: Node) -> None:
+    """Catch an argument that was written for a program that starts in the home."""
     for number, argument in enumerate(entry.args):
         flag, equals, path = argument.rpartition("=")
         is_relative = path and not os.path.isabs(path) and os.path.normpath(path) != "."
         if is_relative and os.path.exists(home / path) and not os.path.exists(work_dir / path):
-            node = next(layer.node for layer in reversed(layers) if layer.sets("args"))
             written = f"{flag}{equals}${{workspaceFolder}}/{os.path.normpath(path)}"
             raise node.find(["args", number]).error(
-                f"'{path}' is in the home, but the server starts in {work_dir.relative_to(home)}; "
+                f"'{path}' is in the home, but the program starts in {work_dir.relative_to(home)}; "
                 f'write "{written}", or add the line `cwd: .`'
             )
 
 
-def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
+def note_secrets(entry: ProgramEntry, secrets: Secrets) -> None:
+    """Take in the credentials among a program's arguments and variables."""
     flags = zip(("", *entry.args), entry.args, strict=False)
     for flag, value in flags:
         is_its_value = flag.startswith("-") and "=" not in flag and not value.startswith("-")
@@ -225,10 +223,17 @@ def _note_secrets(entry: ServerEntry, secrets: Secrets) -> None:
             name, _, value = value.partition("=")
         secrets.add_passed(name, value)
         secrets.add_if_random(name, value)
+    for name, text in entry.env.items():
+        secrets.add_passed(name, text)
+        secrets.add_if_random(name, text)
+
+
+def _note_server_secrets(entry: ServerEntry, secrets: Secrets) -> None:
+    note_secrets(entry, secrets)
     secrets.add_endpoint("url", entry.url or "")
     secrets.add_passed("client_secret", entry.oauth.get("client_secret"))
     secrets.add_passed("client_cert password", entry.client_cert[2:])
     secrets.add_passed("arguments", entry.arguments)
-    for name, text in [("url", entry.url), *entry.env.items(), *entry.headers.items()]:
+    for name, text in [("url", entry.url), *entry.headers.items()]:
         secrets.add_passed(name, text)
         secrets.add_if_random(name, text)

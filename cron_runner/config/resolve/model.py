@@ -38,6 +38,7 @@ class Model:
     terms: Terms
     unpriced: Problem | None
     """Why no hold can bound a request, which is allowed only with no limit over the model."""
+    entry: ModelEntry = field(repr=False)
 
     @property
     def label(self) -> str:
@@ -46,6 +47,11 @@ class Model:
     @property
     def is_free(self) -> bool:
         return self.pricing.is_free and not self.unpriced
+
+    def pricing_of(self, name: str, api: ApiName) -> Pricing | None:
+        """Return how any model at this endpoint is billed. The job's `price` is for its own."""
+        entry = self.entry if name == self.name else ModelEntry()
+        return pricing_for(entry, name, self.provider, self.base_url, api)
 
     def url_of(self, path: str) -> str:
         base, mark, query = self.base_url.partition("?")
@@ -137,6 +143,7 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
         pricing,
         Terms(MODEL, USD, entry.spend_limit or None, usd_per_unit=Decimal(1)),
         unpriced,
+        entry,
     )
 
 

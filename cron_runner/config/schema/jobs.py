@@ -1,7 +1,7 @@
 """A job file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import cached_property
@@ -47,6 +47,10 @@ def _schedule(text: str) -> str:
     return text
 
 
+NO_TASK = "needs a `prompt` or `steps`; add one"
+_NO_TIMEOUT = 10 * 365 * 86400
+
+
 class Step(Settings):
     tool: Annotated[str, AfterValidator(_server_and_tool)]
     arguments: JsonMap = {}
@@ -79,7 +83,8 @@ class JobEntry(Settings):
     notify: Notify | None = None
     ping_url: Url | None = None
 
-    # Checked by `catalog` and `model`. They stand here so that a typo can be matched to them.
+    # Checked with the plan. They stand here so that a typo can be matched to them.
+    agent: Any = None
     model: Any = None
     mcp_servers: Any = None
 
@@ -94,6 +99,20 @@ class Job:
     entry: JobEntry
     problems: list[Problem]
     zone: tzinfo
+    is_gate: bool = False
+    """Its agent is the client of `cron-runner gate`."""
+
+    def as_gate(self) -> "Job":
+        """Return the job less all that belongs to its own task and schedule."""
+        changes: dict[str, Any] = {"steps": (), "context_from": ()}
+        changes |= dict.fromkeys(["precheck", "verify", "ping_url"])
+        if "timeout" not in self.entry.model_fields_set:
+            changes["timeout"] = _NO_TIMEOUT
+        return replace(self, entry=self.entry.model_copy(update=changes), is_gate=True)
+
+    @property
+    def has_task(self) -> bool:
+        return self.node.sets("prompt", "steps", "agent")
 
     @cached_property
     def written_schedule(self) -> Schedule | None:
@@ -127,10 +146,11 @@ def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
         entry, problems = JobEntry(), error.problems
     else:
         expanded = variables.expand(node.only(["notify", "ping_url"])).entries
-        own = node.without(["model", "mcp_servers"]).entries | expanded
+        own = node.without(["agent", "model", "mcp_servers"]).entries | expanded
         entry, problems = validate_partly(JobEntry, node.with_value(own))
-        if node["prompt"].is_unset and node["steps"].is_unset:
-            problems.append(node.problem("needs a `prompt` or `steps`; add one"))
+        could_be_a_gate = node.entries and not node.sets("schedule", "model")
+        if not (node.sets("prompt", "steps", "agent") or could_be_a_gate):
+            problems.append(node.problem(NO_TASK))
     note_secret_urls(variables, entry.notify, ping_url=entry.ping_url)
     return Job(path.stem, path, node, entry, problems, entry.timezone or default_zone)
 

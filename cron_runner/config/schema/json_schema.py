@@ -1,14 +1,15 @@
 """JSON Schemas for editors, generated from the settings."""
 
-from typing import Any
+from typing import Any, Literal
 
 from cron_runner.config.schema.config import ConfigEntry
 from cron_runner.config.schema.jobs import JobEntry
 from cron_runner.config.schema.model import ModelEntry
-from cron_runner.config.schema.servers import ServerEntry
+from cron_runner.config.schema.servers import AgentEntry, ServerEntry
 
 
 class JobFile(JobEntry):
+    agent: Literal["claude", "codex"] | AgentEntry | None = None
     model: str | ModelEntry | None = None
     mcp_servers: list[str] | dict[str, ServerEntry | None] | None = None
 

@@ -89,12 +89,22 @@ class Balance(Settings):
     field: str
 
 
-class ServerEntry(Settings):
+class ProgramEntry(Settings):
+    """The keys of anything that a run starts."""
+
     command: Text | None = None
     args: Annotated[tuple[Text, ...], BeforeValidator(_arguments)] = ()
     env: Annotated[TextMap, AfterValidator(_environment)] = {}
     cwd: Text | None = None
     sandbox: bool = True
+
+
+class AgentEntry(ProgramEntry):
+    kind: Annotated[Literal["claude", "codex", "command"], AnyCase] = "command"
+    login: bool = False
+
+
+class ServerEntry(ProgramEntry):
     url: Url | None = None
     headers: Annotated[TextMap, AfterValidator(_headers)] = {}
     transport: Transport | None = None
@@ -133,18 +143,32 @@ class ServerEntry(Settings):
     skip_preflight: Unused = None
 
 
-@dataclass(frozen=True)
-class Server:
-    """A server with all of its layers applied."""
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """A server or an agent, with the folders that its paths start from."""
 
     name: str
-    entry: ServerEntry
-    terms: Terms
+    entry: ProgramEntry
     home: Path
     work_dir: Path
     dotenv_names: Collection[str] = ()
     data_dir: Path | None = None
     """A package's own folder, which must exist before its server starts."""
+
+    @property
+    def cwd(self) -> Path:
+        return self.work_dir if self.entry.cwd is None else self.path(self.entry.cwd)
+
+    def path(self, written: str) -> Path:
+        return self.home / os.path.expanduser(written)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Program):
+    """A server with all of its layers applied."""
+
+    entry: ServerEntry
+    terms: Terms
     dropped_prices: tuple[str, ...] = ()
     withheld_variables: tuple[str, ...] = ()
 
@@ -155,10 +179,3 @@ class Server:
             "its package is not given these, as unset or the model's key": self.withheld_variables,
         }
         return [f"'{self.name}': {note}: {', '.join(of)}" for note, of in notes.items() if of]
-
-    @property
-    def cwd(self) -> Path:
-        return self.work_dir if self.entry.cwd is None else self.path(self.entry.cwd)
-
-    def path(self, written: str) -> Path:
-        return self.home / os.path.expanduser(written)

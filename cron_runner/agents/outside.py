@@ -1,0 +1,59 @@
+"""What the agents that are other programs share: the run's tools, offered over MCP."""
+
+import base64
+from contextlib import suppress
+from typing import Any
+
+from cron_runner.agents import prompts
+from cron_runner.agents.folder import RunFolder
+from cron_runner.agents.tool_calls import render_block
+from cron_runner.config.plan import Plan
+from cron_runner.endpoints.mcp import McpEndpoint, Message
+from cron_runner.gateway.gateway import Gateway
+from cron_runner.gateway.tools import Tool, by_alias
+from cron_runner.redaction import Secrets
+from cron_runner.tool_result import ToolResult
+
+_AS_SENT: dict[str, Any] = {"mode": "json", "by_alias": True, "exclude_none": True}
+
+
+def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint:
+    """Offer each tool as SERVER__TOOL, and keep what it returns in the run's folder."""
+
+    def record(name: str, arguments: Any, result: ToolResult) -> Message:
+        parts = [render_block(block, folder.save, {}) for block in result.blocks]
+        folder.note("call", name=name, arguments=arguments, outcome=result.outcome, parts=parts)
+        content = [_masked(block.model_dump(**_AS_SENT), folder.secrets) for block in result.blocks]
+        for block, part in zip(content[:], parts, strict=False):
+            if "data" in block or "blob" in block.get("resource", ()):  # say where it was saved
+                content.append({"type": "text", "text": part})
+        reply = {"content": content, "isError": result.outcome != "ok"}
+        if isinstance(result.structured, dict):
+            reply["structuredContent"] = folder.secrets.scrub_json(result.structured)
+        return reply
+
+    instructions = f"{terms_of(plan, gateway)}\n\n{prompts.REFUSALS}".lstrip()
+    return McpEndpoint(gateway, _offered(gateway), instructions, record)
+
+
+def terms_of(plan: Plan, gateway: Gateway) -> str:
+    """Describe the prices and the limits, with the tools under the names that they have here."""
+    return prompts.terms(_offered(gateway), gateway.ledger, plan.budgets, gateway.missing_servers)
+
+
+def _offered(gateway: Gateway) -> dict[str, Tool]:
+    return by_alias(gateway.tools, for_a_program=True)
+
+
+def _masked(block: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+    masked: dict[str, Any] = {}
+    for key, value in block.items():
+        if key == "resource":
+            masked[key] = _masked(value, secrets)
+        elif key in ("data", "blob"):
+            masked[key] = value
+            with suppress(ValueError):
+                masked[key] = base64.b64encode(secrets.scrub_file(base64.b64decode(value))).decode()
+        else:
+            masked[key] = secrets.scrub_json(value)
+    return masked

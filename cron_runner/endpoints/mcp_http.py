@@ -1,0 +1,86 @@
+"""MCP over streamable HTTP.
+
+A session's id only tells clients apart, and is never checked: agents answer a 404 by sending the
+call again. A quick call gets plain JSON, and a slow one a stream that is kept alive.
+"""
+
+import asyncio
+import secrets
+from itertools import count
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Send
+
+from cron_runner.endpoints.mcp import KEEP_ALIVE_SECONDS, McpEndpoint, Message, progress
+from cron_runner.spend.arguments import as_json
+from cron_runner.spend.prices import look_up
+
+_QUICK_SECONDS = 0.5
+
+
+async def handle_mcp(
+    endpoint: McpEndpoint, request: Request, body: bytes, send: Send
+) -> Response | None:
+    if request.method != "POST":
+        return Response(status_code=405, headers={"allow": "POST"})
+    message, session = as_json(body), request.headers.get("mcp-session-id", "")
+    waiting = _Waiting(endpoint, request, send, message, session)
+    try:
+        reply = await endpoint.handle(message, session)
+    finally:
+        waiting.stop()
+    if reply is None:
+        return Response(status_code=202)
+    if waiting.is_streaming:
+        await send({"type": "http.response.body", "body": _event(reply)})
+        return None
+    headers = None
+    if look_up(message, "method") == "initialize":
+        headers = {"mcp-session-id": secrets.token_hex(8)}
+    status = 200 if isinstance(message, dict) else 400
+    return Response(msgspec.json.encode(reply), status, headers, "application/json")
+
+
+class _Waiting:
+    """Keeps a client waiting once its call proves slow, and drops an unsent call if it leaves."""
+
+    def __init__(
+        self, endpoint: McpEndpoint, request: Request, send: Send, message: Any, session: str
+    ) -> None:
+        self.is_streaming = False
+        self._endpoint = endpoint
+        self._request = request
+        self._send = send
+        self._message = message
+        self._session = session
+        self._next: asyncio.TimerHandle | asyncio.Task[None]
+        self._next = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._start)
+
+    def stop(self) -> None:
+        self._next.cancel()
+
+    def _start(self) -> None:
+        self._next = asyncio.create_task(self._keep_alive())
+
+    async def _keep_alive(self) -> None:
+        if "text/event-stream" in self._request.headers.get("accept", ""):
+            headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+            self.is_streaming = True
+        for number in count(1):
+            if self.is_streaming:
+                note = progress(self._message, number)
+                body = _event(note) if note else b": waiting\n\n"
+                await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            try:
+                await asyncio.wait_for(self._request.receive(), KEEP_ALIVE_SECONDS)
+            except TimeoutError:
+                continue
+            return self._endpoint.cancel(self._session, look_up(self._message, "id"))
+
+
+def _event(message: Message) -> bytes:
+    return b"event: message\ndata: %s\n\n" % msgspec.json.encode(message)

@@ -1,0 +1,46 @@
+"""The few changes that are made to an agent's model request, so that its cost has a bound."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from cron_runner.config.resolve.model import Model
+from cron_runner.models.conversation import APIS
+from cron_runner.spend.surcharges import Path
+from cron_runner.spend.usage import ApiName
+
+Fields = dict[str, Any]
+
+_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_MAX_CAP = 10**7
+
+
+def wanted_cap(fields: Fields, model: Model) -> int:
+    """Return the request's own cap on output, or the job's where that is lower or the only one."""
+    caps = [cap for key in _CAPS if type(cap := fields.get(key)) is int and 0 < cap <= _MAX_CAP]
+    if "max_output_tokens" in model.entry.model_fields_set or not caps:
+        caps.append(model.max_output_tokens)
+    return min(caps)
+
+
+def fitted(fields: Fields, api: ApiName, model: Model, cap: int) -> Fields:
+    """Set the cap, under the one name that the provider obeys, and ask for the usage."""
+    sent = {key: value for key, value in fields.items() if key.lower() not in _CAPS}
+    sent[APIS[api].cap_field(model)] = cap
+    if api == "chat" and fields.get("stream"):
+        options = fields.get("stream_options")
+        sent["stream_options"] = (options if isinstance(options, dict) else {}) | {
+            "include_usage": True
+        }
+    return sent
+
+
+def trimmed(fields: Fields, paths: Iterable[Path]) -> Fields:
+    """Take the parts at these paths out of the request."""
+    for *way, last in sorted(set(paths), reverse=True):  # so that no removal moves a later one
+        holder: Any = fields
+        for step in way:
+            holder = holder[step]
+        del holder[last]
+    if fields.get("tools") == []:  # some providers reject that, and a choice among no tools
+        fields = {key: fields[key] for key in fields if key not in ("tools", "tool_choice")}
+    return fields

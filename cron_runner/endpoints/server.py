@@ -1,0 +1,124 @@
+"""The HTTP server behind both endpoints: on loopback, for one run, and only with its token."""
+
+import asyncio
+import hmac
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+import msgspec
+import uvicorn
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+MAX_CONNECTIONS = 256
+MAX_HEAD_BYTES = 2**16
+MAX_BODY_BYTES = 32 * 2**20
+BODY_SECONDS = 60
+
+Handler = Callable[[Request, bytes, Send], Awaitable[Response | None]]
+"""Takes a request with its body. It returns the response, unless it has sent one itself."""
+
+
+def error_response(status: int, kind: str, message: str) -> Response:
+    """Make an error in a form that the clients of all three model APIs read, and do not retry."""
+    document = {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
+    headers = {"x-should-retry": "false"}
+    return Response(msgspec.json.encode(document), status, headers, "application/json")
+
+
+@asynccontextmanager
+async def serving(
+    token: str, handle: Handler, on_error: Callable[[Exception], None]
+) -> AsyncIterator[str]:
+    """Serve for the length of the block, and yield the URL.
+
+    Requests that are under way may finish after the block, unless it is cancelled.
+    """
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            if response := await _respond(Request(scope, receive), send, token, handle):
+                await response(scope, receive, send)
+        except Exception as error:
+            on_error(error)
+
+    config = uvicorn.Config(
+        app,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=86400,  # or a request could race with the closing of its connection
+    )
+    state, listener = ServerState(), socket.create_server(("127.0.0.1", 0))
+    server = await asyncio.get_running_loop().create_server(
+        lambda: _Protocol(config, state, {}), sock=listener, backlog=MAX_CONNECTIONS
+    )
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        _disconnect(server, state)
+        if state.tasks:
+            await asyncio.wait(state.tasks)
+    finally:
+        _disconnect(server, state)
+        for task in state.tasks:
+            task.cancel()
+        with anyio.CancelScope(shield=True):  # each still logs how its call ended
+            await asyncio.gather(*state.tasks, return_exceptions=True)
+
+
+async def _respond(request: Request, send: Send, token: str, handle: Handler) -> Response | None:
+    bearer = request.headers.get("authorization", "").partition(" ")[2].strip()
+    given = bearer, request.headers.get("x-api-key", "")
+    if not any(hmac.compare_digest(each.encode(), token.encode()) for each in given):
+        return error_response(401, "authentication_error", "Send this run's CRON_RUNNER_TOKEN.")
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_BODY_BYTES:
+                    message = f"The body is over {MAX_BODY_BYTES // 2**20} MiB."
+                    return error_response(413, "request_too_large", message)
+    except (TimeoutError, ClientDisconnect):
+        return error_response(408, "timeout_error", f"The body took over {BODY_SECONDS} s.")
+    return await handle(request, b"".join(chunks), send)
+
+
+def _disconnect(server: asyncio.Server, state: ServerState) -> None:
+    server.close()
+    for connection in list(state.connections):
+        connection.transport.abort()
+
+
+class _Protocol(HttpToolsProtocol):
+    """Adds the limits that uvicorn lacks: on connections, and on the size of a request's head."""
+
+    _head_bytes: int | None = 0
+    """None while a body is read."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if len(self.connections) > MAX_CONNECTIONS:
+            transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes and self._head_bytes > MAX_HEAD_BYTES:
+            self.transport.abort()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
