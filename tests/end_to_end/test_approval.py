@@ -15,8 +15,15 @@ ANIMATE = ("animate", {})
 COSTS = {"create_image": 20, "animate": {"credits": [5, 20], "note": "per animation"}}
 
 
-def at_a_terminal(home, *arguments, answers=()):
-    """Types the next answer at each prompt. Returns the exit code, and all that was shown."""
+def plain(shown):
+    return re.sub(r"\x1b\[[\d;?]*\w|\r", "", shown.decode(errors="replace"))
+
+
+def at_a_terminal(home, *arguments, answers=(), release_at=None):
+    """Types the next answer at each prompt. Returns the exit code, and all that was shown.
+
+    A held call is released once the pattern `release_at` has been shown.
+    """
     ours, theirs = pty.openpty()
     home.env["TERM"] = "xterm"
     process = home.start(*arguments, stdin=theirs, stdout=theirs, stderr=theirs)
@@ -25,18 +32,21 @@ def at_a_terminal(home, *arguments, answers=()):
     with suppress(OSError):  # how Linux says that the other end has closed
         while select.select([ours], [], [], 40)[0] and (chunk := os.read(ours, 2**16)):
             shown += chunk
+            if release_at and re.search(release_at, plain(shown)):
+                home.release()
             if shown.count(b"[N]o? ") > typed:
                 os.write(ours, answers[typed].encode())
                 typed += 1
     os.close(ours)
     assert typed == len(answers)
-    return process.wait(10), re.sub(r"\x1b\[[\d;?]*\w|\r", "", shown.decode())
+    return process.wait(10), plain(shown)
 
 
 def test_a_terminal_shows_the_call_in_flight_a_bar_and_a_receipt(home):
-    home.job(steps=steps(IMAGE, image(seconds=0.6)))
-    code, shown = at_a_terminal(home, "job")
-    assert re.search(r"[⠀-⣿] shop/create_image\nshop  █{8}░{12}  40 of 100 credits", shown)
+    home.job(steps=steps(IMAGE, home.held_call()), timeout=40)
+    in_flight = r"[⠀-⣿] shop/create_image\nshop  █{8}░{12}  40 of 100 credits"
+    code, shown = at_a_terminal(home, "job", release_at=in_flight)
+    assert re.search(in_flight, shown)
     assert code == 0 and "job: ok after" in shown and '"event"' not in shown
 
 

@@ -6,7 +6,7 @@ import signal
 from collections import Counter
 from datetime import UTC, datetime
 
-from tests.rig.home import IMAGE, image, named, steps, wait_for
+from tests.rig.home import IMAGE, ROOT, image, named, steps, wait_for
 
 
 def now():
@@ -39,24 +39,32 @@ def test_two_daemons_a_timer_and_a_restart_run_a_slot_once(home, store_keys):
 def test_runs_past_the_cap_queue_and_a_bad_file_stops_no_other(home):
     home.write("jobs/bad.yaml", "prompt: [")
     for number in range(6):
-        home.job(f"job{number}", steps=steps(image(seconds=0.2)), schedule=now(), catch_up=0)
+        home.job(f"job{number}", steps=steps(home.held_call()), schedule=now(), catch_up=0)
     daemon = home.serve("--max-runs=2")
+    wait_for(lambda: len(home.bill) >= 2)
+    home.release()
     wait_for(lambda: len(home.logged("run_finished")) == 7)
     stop(daemon)
     live, most = 0, 0
     for event in home.events:
         live += {"run_started": 1, "run_finished": -1}.get(event["event"], 0)
         most = max(most, live)
-    assert (most, Counter(each["status"] for each in home.logged("run_finished"))) == (
-        2,
-        {"ok": 6, "failed": 1},
-    )
-    assert (
-        "bad.yaml" in named(map(json.loads, news(home).splitlines()), "serve_error")[0]["message"]
-    )
+    assert most == 2
+    assert Counter(each["status"] for each in home.logged("run_finished")) == {"ok": 6, "failed": 1}
+    errors = named(map(json.loads, news(home).splitlines()), "serve_error")
+    assert "bad.yaml" in errors[0]["message"]
 
 
-def test_added_edited_and_removed_jobs_are_picked_up(home):
+def test_added_edited_and_removed_jobs_are_picked_up(home, tmp_path):
+    """A removed job that is still woken logs nothing, so the test counts the daemon's workers."""
+
+    def wakeups(name):
+        return (tmp_path / "wakeups").read_text().split().count(name)
+
+    home.env |= {
+        "PYTHONPATH": str(ROOT / "tests/rig/wakeups"),
+        "WAKEUPS": str(tmp_path / "wakeups"),
+    }
     daemon = home.serve()
     wait_for(lambda: "serve_started" in news(home))
     path = home.job(steps=steps(IMAGE), schedule="0 0 29 2 *")
@@ -65,19 +73,24 @@ def test_added_edited_and_removed_jobs_are_picked_up(home):
     home.job(steps=steps(IMAGE), schedule="every 1s")
     wait_for(lambda: len(home.logged("run_finished", job="job")) >= 2)
     path.unlink()
-    home.job("last", steps=steps(("get_status", {})), schedule=now())
+    home.job("last", steps=steps(("get_status", {})), schedule="every 1s")
     wait_for(lambda: home.logged("run_finished", job="last"))
+    before, ticks = wakeups("job"), wakeups("last")
+    wait_for(lambda: wakeups("last") >= ticks + 4)
     stop(daemon)
+    assert 2 <= before <= wakeups("job") <= before + 1  # one may have been in the queue
     started = [each["slot"] for each in home.logged("run_started", job="job")]
     assert len(set(started)) == len(started) and "Traceback" not in news(home)
 
 
 def test_sigterm_lets_a_run_finish_and_a_second_one_interrupts(home):
-    home.job("short", steps=steps(image(seconds=1.5), IMAGE), schedule=now())
+    home.job("short", steps=steps(home.held_call(), IMAGE), schedule=now())
     home.job("long", steps=steps(image(seconds=60)), schedule=now())
     daemon = home.serve()
     wait_for(lambda: len(home.bill) >= 2)
     daemon.terminate()
+    wait_for(lambda: "serve_draining" in news(home))
+    home.release()
     wait_for(lambda: home.logged("run_finished", job="short", status="ok"))
     stop(daemon)
     assert home.logged("run_finished", job="long", status="interrupted") and not home.leftovers()
@@ -86,7 +99,7 @@ def test_sigterm_lets_a_run_finish_and_a_second_one_interrupts(home):
 def test_the_daemon_ends_a_frozen_run_and_a_killed_one_hurts_no_other(home, web):
     hook = web()
     home.config(notify={"urls": [f"json://{hook.address}"], "when": ["timed_out", "interrupted"]})
-    home.job("frozen", steps=steps(image(seconds=60)), schedule=now(), timeout=3)
+    home.job("frozen", steps=steps(image(seconds=60)), schedule=now(), timeout=15)
     home.job("killed", steps=steps(image(seconds=60)), schedule=now())
     daemon = home.serve()
     wait_for(lambda: len(home.bill) == 2)
@@ -96,13 +109,13 @@ def test_the_daemon_ends_a_frozen_run_and_a_killed_one_hurts_no_other(home, web)
             facts["pid"],
             signal.SIGSTOP if facts["job_path"].endswith("frozen.yaml") else signal.SIGKILL,
         )
-    wait_for(lambda: len(hook.received) == 2)
+    assert not home.logged("run_finished", job="frozen")  # or its own deadline has ended it
+    wait_for(lambda: len(hook.received) == 2, seconds=90)
     stop(daemon)
-    endings = {
-        each["job"]: (each["status"], each["spend"]["shop"]["spent"])
-        for each in home.logged("run_finished")
-    }
-    assert endings == {"frozen": ("timed_out", 20), "killed": ("interrupted", 20)}
+    endings = home.logged("run_finished")
+    statuses = {each["job"]: each["status"] for each in endings}
+    assert statuses == {"frozen": "timed_out", "killed": "interrupted"}
+    assert [each["spend"]["shop"]["spent"] for each in endings] == [20, 20]
     wait_for(lambda: not home.leftovers())
 
 

@@ -108,7 +108,7 @@ def test_unknown_tools_and_broken_arguments_cost_nothing(home, scripted):
     home.job(model=model.entry())
     run = home.run()
     assert (run.code, home.bill, run.end["spend"]["shop"]["spent"]) == (0, [], 0)
-    assert all("cost nothing" in result for result in model.results())
+    assert ["cost nothing" in result for result in model.results()] == [True] * 5
     for call in model.requests[-1]["messages"][2]["tool_calls"]:
         json.loads(call["function"]["arguments"])  # or llama.cpp would answer 500
 

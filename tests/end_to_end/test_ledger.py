@@ -30,12 +30,6 @@ def used(home):
     return [row["used"] for row in home.cli("budgets", "--json").json]
 
 
-def held_call(home, **arguments):
-    """A call that the server answers only once the returned file exists."""
-    release = home.path.parent / "release"
-    return image(wait_for=str(release), **arguments), release
-
-
 def started(home, job="job"):
     calls, process = len(home.bill), home.start(job)
     wait_for(lambda: len(home.bill) > calls)
@@ -74,25 +68,25 @@ def test_a_newly_named_store_starts_from_the_log_compressed_or_not(home, postgre
 
 def test_a_store_lost_in_mid_run_still_holds_two_runs_to_one_budget(home, store_keys):
     under_budget(home, **store_keys)
-    held, release = held_call(home)
+    held = home.held_call()
     buying(home, held, IMAGE, IMAGE)
     buying(home, IMAGE, IMAGE, IMAGE, name="other")
     process = started(home)
     StoreHarm(home, store_keys.get("store")).delete()
     assert (home.run("other").code, home.run().code) == (0, 75)
-    release.touch()
+    home.release()
     assert (home.finish(process).code, len(home.bill), used(home)) == (3, 5, [100])
 
 
 def test_a_report_that_the_store_missed_reaches_the_budget(home, store_keys):
     shop = home.vendor(tool_costs={"create_image": {"credits": 1, "reported": "used"}})
     under_budget(home, shop=shop, **store_keys)
-    held, release = held_call(home, result={"content": [], "structuredContent": {"used": 100}})
+    held = home.held_call(result={"content": [], "structuredContent": {"used": 100}})
     buying(home, held)
     process = started(home)
     with StoreHarm(home, store_keys.get("store")).locked():
         assert used(home) == [1]  # a read waits for no lock
-        release.touch()
+        home.release()
         wait_for(lambda: home.logged("call_settled"))
         process.kill()
         process.wait()
@@ -101,12 +95,12 @@ def test_a_report_that_the_store_missed_reaches_the_budget(home, store_keys):
 
 def test_a_dropped_connection_is_made_again_and_the_answer_is_kept(home, postgres, scripted):
     home.config(store=(url := postgres.new_database()))
-    held, release = held_call(home)
+    held = home.held_call()
     home.job(steps=steps(held, IMAGE))
     process = started(home)
     StoreHarm(home, url).drop_connections()
     assert "already running" in home.run().end["error"]
-    release.touch()
+    home.release()
     assert (home.finish(process).code, len(home.bill)) == (0, 2)
     home.job("reader", model=(model := scripted("Read.")).entry(), context_from="job")
     home.run("reader")
@@ -115,18 +109,15 @@ def test_a_dropped_connection_is_made_again_and_the_answer_is_kept(home, postgre
 
 def test_a_run_whose_lock_another_host_took_sends_no_paid_call(home, postgres, tmp_path, stack):
     other, url = stack.enter_context(closing(Home(tmp_path / "b/home"))), postgres.new_database()
-    releases = []
     for host in home, other:
         host.config(store=url)
-        held, release = held_call(host)
-        host.job(steps=steps(held, IMAGE))
-        releases.append(release)
+        host.job(steps=steps(host.held_call(), IMAGE))
     first = started(home)
     StoreHarm(home, url).drop_connections()
     second = started(other)
-    releases[0].touch()
+    home.release()
     assert (home.finish(first).end["status"], len(home.bill)) == ("interrupted", 1)
-    releases[1].touch()
+    other.release()
     assert (other.finish(second).code, len(other.bill)) == (0, 2)
 
 

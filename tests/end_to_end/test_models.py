@@ -2,12 +2,13 @@
 
 import itertools
 import os
+import socket
 from decimal import Decimal
 
 import pydantic
 import pytest
 
-from tests.rig.home import IMAGE, ROOT, free_port, image
+from tests.rig.home import IMAGE, ROOT, image
 from tests.rig.model import CUT_OFF
 from tests.rig.web import HANG, HANG_UP
 
@@ -69,26 +70,36 @@ def test_the_answer_decides_the_status(home, scripted, answer, code):
     assert home.run().code == code
 
 
-@pytest.mark.parametrize("fault", [(500, {"error": {"message": "oops"}}), HANG])
-def test_an_endpoint_that_keeps_failing_gets_four_tries(home, scripted, fault):
+@pytest.mark.parametrize(
+    ("fault", "timeout"),
+    [((500, {"error": {"message": "oops"}}), 60), pytest.param(HANG, 4, marks=pytest.mark.slow)],
+    ids=["HTTP 500", "no answer"],
+)
+def test_an_endpoint_that_keeps_failing_gets_four_tries(home, scripted, fault, timeout):
     model = scripted("Never said.", faults=itertools.repeat(fault))
-    home.job(model=model.entry(timeout=0.5))
+    home.job(model=model.entry(timeout=timeout))
     run = home.run()
     assert (run.code, len(model.requests)) == (1, 4)
     assert "the model failed 4 times" in run.end["error"]
     holds = sum(each["cost"] for each in run.named("call_charged"))
+    assert holds > 0
     assert run.end["spend"]["model"]["spent"] == (holds if fault == HANG else 0)
 
 
-def test_a_failed_connection_costs_nothing(home):
+def test_a_failed_connection_costs_nothing(home, stack):
+    """The run must end by itself: a timeout inside a try would rightly keep that try's hold."""
+    closed = stack.enter_context(socket.socket())
+    closed.bind(("127.0.0.1", 0))  # so that no other test's server can take the port
     model = {
         "name": "m",
-        "base_url": f"http://127.0.0.1:{free_port()}",
+        "base_url": f"http://127.0.0.1:{closed.getsockname()[1]}",
         "price": {"input_per_mtok": 1, "output_per_mtok": 1},
     }
-    home.job(model=model, timeout=3)
-    assert home.run().end["spend"]["model"]["spent"] == 0
-    assert home.logged("call_settled")
+    home.job(model=model)
+    run = home.run()
+    assert "cannot be reached" in run.end["error"]
+    assert run.end["spend"]["model"]["spent"] == 0
+    assert len(run.named("call_charged")) == len(run.named("call_settled")) == 4
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Budgets, prices from arguments, and what the vendor reports."""
 
-import signal
 from datetime import UTC, datetime
 
 import pytest
@@ -23,7 +22,9 @@ def test_eight_processes_under_one_budget_buy_exactly_five(home, scripted, store
         home.job(f"job{number}", mcp_servers={"shop": {"supports_parallel_tool_calls": True}})
     runs = [home.finish(process) for process in [home.start(f"job{n}") for n in range(8)]]
     assert (len(home.bill), {run.code for run in runs}) == (5, {3})
-    for refusal in home.logged("call_refused", reason="budget"):
+    refusals = home.logged("call_refused", reason="budget")
+    assert refusals
+    for refusal in refusals:
         assert (refusal["spent"], refusal["spend_limit"]) == (100, 100)
         assert datetime.fromisoformat(refusal["resets_at"]) > datetime.now(UTC)
     assert len(home.logged("budget_warning")) == 1
@@ -146,12 +147,11 @@ def test_no_paid_call_is_sent_while_postgres_is_down(home):
     need(find_programs(), "PostgreSQL")
     with Postgres() as postgres:
         under_budget(home, store=postgres.new_database())
-        home.job(mcp_servers=["shop"], steps=steps(image(seconds=2), IMAGE), schedule="every 1s")
+        home.job(mcp_servers=["shop"], steps=steps(home.held_call(), IMAGE), schedule="every 1s")
         process = home.start("job", "--scheduled")
         wait_for(lambda: home.bill)
-        process.send_signal(signal.SIGSTOP)
         postgres.stop()
-        process.send_signal(signal.SIGCONT)
+        home.release()
         stopped, never_started = home.finish(process), home.run("job", "--scheduled")
         assert (stopped.code, never_started.code, len(home.bill)) == (1, 1, 1)
         assert "PostgreSQL" in stopped.end["error"] and "hunter2" not in never_started.stderr

@@ -104,6 +104,7 @@ def test_firecrawls_bill_equals_the_ledger_after_a_kill(home, scripted, firecraw
     process = home.start("job")
     wait_for(lambda: len(firecrawl.bill) == 7)
     process.kill()
+    process.wait()
     [row] = home.cli("audit", "--json", "--server", "firecrawl").json
     assert (row["spent"], row["unknown"]) == (sum(firecrawl.bill), 1) == (35, 1)
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.rig.home import IMAGE, VENDOR, Home, image, steps, wait_for
+from tests.rig.home import IMAGE, VENDOR, Home, image, longer_timeouts, steps, wait_for
 from tests.rig.needs import need
 
 SLOW = image(seconds=60)
@@ -56,11 +56,12 @@ def test_no_call_is_sent_once_the_log_cannot_be_written(home):
 
 
 def test_no_call_is_sent_once_the_store_cannot_be_written(home):
-    home.job(steps=steps(image(seconds=1), IMAGE))
+    home.job(steps=steps(home.held_call(), IMAGE))
     process = home.start("job")
     wait_for(lambda: home.bill)
     with closing(sqlite3.connect(home.path / "state/store.sqlite")) as store:
         store.execute("ALTER TABLE charges RENAME TO gone")
+    home.release()
     run = home.finish(process)
     assert (run.code, len(home.bill), len(run.named("call_charged"))) == (1, 1, 1)
     assert "the store" in run.end["error"]
@@ -99,15 +100,20 @@ def test_nothing_outlives_a_run_that_ends_well(home):
 
 
 def test_the_jobs_timeout_ends_a_call_that_hangs(home):
-    home.job(steps=steps(SLOW), timeout="4s")
-    run = home.run()
-    assert (run.code, run.end["status"]) == (1, "timed_out")
-    assert run.end["spend"]["shop"]["spent"] == 20 * len(home.bill)
+    for timeout in longer_timeouts():
+        home.job(steps=steps(SLOW), timeout=f"{timeout}s")
+        run = home.run()
+        assert run.code == 1
+        assert run.end["status"] == "timed_out"
+        if home.bill:
+            break
+    assert len(home.bill) == 1
+    assert run.end["spend"]["shop"]["spent"] == 20
 
 
 def test_a_server_that_stops_reading_cannot_hang_a_call(home, scripted):
     model = scripted([image(fault="deaf")], [image(padding="x" * 500_000)], "Done.")
-    home.job(model=model.entry(), shop=home.vendor(timeout=1))
+    home.job(model=model.entry(), shop=home.vendor(timeout=4))
     run = home.run()
     assert [each["outcome"] for each in run.named("call_finished", server="shop")] == [
         "ok",
@@ -117,12 +123,14 @@ def test_a_server_that_stops_reading_cannot_hang_a_call(home, scripted):
 
 
 def test_the_deadline_ends_a_run_whose_loop_is_blocked(home):
-    home.job(shop=home.vendor(spend_limit=0), steps=steps(*[IMAGE] * 100), timeout=4)
+    home.job(shop=home.vendor(spend_limit=0), steps=steps(*[IMAGE] * 100), timeout=15)
     unread, stderr = os.pipe()
     fcntl.fcntl(stderr, fcntl.F_SETPIPE_SZ, 4096)
-    assert home.start("job", stderr=stderr).wait(60) == 1
+    assert home.start("job", stderr=stderr).wait(90) == 1
     os.close(unread), os.close(stderr)
     wait_for(lambda: not home.leftovers())
+    assert 0 < len(home.bill) < 100
+    assert not home.logged("run_finished")  # which a loop that was not blocked would have written
     home.cli("recover")
     assert [each["status"] for each in home.logged("run_finished")] == ["timed_out"]
 

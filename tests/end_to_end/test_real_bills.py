@@ -152,7 +152,7 @@ def test_an_unlisted_tool_does_not_run_behind_a_balance_that_cannot_be_read(home
     shop = home.vendor(balance={"tool": "check_balance", "field": "ballance"})
     home.job(shop=shop, steps=steps(IMAGE, ("crawl", {})))
     assert [each["reason"] for each in home.run().named("call_refused")] == ["balance"]
-    assert "crawl" not in [each["tool"] for each in home.bill]
+    assert {each["tool"] for each in home.bill} == {"check_balance", "create_image"}
 
 
 def test_a_notice_counts_the_calls_to_unlisted_tools(home, web):
@@ -197,6 +197,7 @@ def test_a_step_that_found_no_connection_is_free_and_is_sent_by_continue(home):
 def test_a_call_on_an_expired_session_costs_nothing(home):
     home.job(shop=home.http_vendor("--sessions"), steps=steps(image(status=404)))
     assert home.run().end["spend"]["shop"]["spent"] == 0
+    assert len(home.bill) == 1
 
 
 @pytest.mark.parametrize(

@@ -131,11 +131,16 @@ def test_servers_start_and_are_called_side_by_side(home, scripted):
             command="sh", args=["-c", script, "sh", sys.executable, VENDOR, str(home.bill_path)]
         )
 
-    model = scripted([("a__create_image", {"seconds": 0.5}), ("b__create_image", {})], "Done.")
+    _, held = home.held_call()
+    model = scripted([("a__create_image", held), ("b__create_image", {})], "Done.")
     home.job(
         model=model.entry(), mcp_servers={"a": waiting_for("b", "a"), "b": waiting_for("a", "b")}
     )
-    finished = [each["server"] for each in home.run().named("call_finished", tool="create_image")]
+    process = home.start("job")
+    wait_for(lambda: home.logged("call_finished", server="b"))
+    home.release()
+    run = home.finish(process)
+    finished = [each["server"] for each in run.named("call_finished", tool="create_image")]
     assert finished == ["b", "a"]
 
 

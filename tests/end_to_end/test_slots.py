@@ -1,7 +1,6 @@
 """What a timer's wake-up does."""
 
 import os
-import signal
 from contextlib import closing
 from datetime import datetime
 
@@ -94,12 +93,11 @@ def test_after_a_kill_the_next_slot_runs_and_the_old_run_reads_interrupted(
 
 
 def test_a_job_paused_while_it_runs_makes_no_further_paid_call(home):
-    home.job(steps=steps(image(seconds=3), IMAGE))
+    home.job(steps=steps(home.held_call(), IMAGE))
     process = home.start("job")
     wait_for(lambda: home.bill)
-    process.send_signal(signal.SIGSTOP)  # so that the test does not race the call
     home.cli("pause", "job")
-    process.send_signal(signal.SIGCONT)
+    home.release()
     run = home.finish(process)
     assert (run.end["status"], len(home.bill), home.run().code) == ("interrupted", 1, 75)
 

@@ -47,6 +47,12 @@ def wait_for(condition, seconds=40):
     return value
 
 
+def longer_timeouts():
+    """Timeouts to try in turn, where one must outlast a start that a busy machine makes slow."""
+    yield from (2, 8, 32)
+    raise AssertionError("no timeout was long enough")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -98,6 +104,7 @@ class Home:
         self.user = {}
         """The options for `Popen` that choose who runs the commands."""
         self._started = []
+        self._release_path = path.with_name(f"{path.name}-release")
         (path / "jobs").mkdir(parents=True)
         self.bill_path.touch()  # a sandboxed server cannot make a file directly in the home
 
@@ -126,6 +133,13 @@ class Home:
         )
         url = process.stdout.readline().strip()
         return {"url": url, "tool_costs": PRICES, "spend_limit": 100} | keys
+
+    def held_call(self, **arguments):
+        """A call that the server answers only after `release`."""
+        return image(wait_for=str(self._release_path), **arguments)
+
+    def release(self):
+        self._release_path.touch()
 
     def write(self, name, content):
         path = self.path / name
