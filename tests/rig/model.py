@@ -15,9 +15,9 @@ CUT_OFF = "answer as scripted, but as a reply that ran out of tokens"
 
 
 class ScriptedModel(Web):
-    def __init__(self, script, faults=(), is_wordy=False):
+    def __init__(self, script, faults=(), is_wordy=False, tls=None):
         """`faults` answer the first requests, None as usual. A wordy model uses all of its cap."""
-        super().__init__()
+        super().__init__(tls=tls)
         self.script = script
         self.faults = iter(faults)
         self.is_wordy = is_wordy

@@ -26,6 +26,8 @@ parser.add_argument("--http", action="store_true", help="print a URL; serve unti
 parser.add_argument("--oauth", action="store_true")
 parser.add_argument("--port", type=int, default=0)
 parser.add_argument("--sessions", action="store_true")
+parser.add_argument("--tls", help="a file with the certificate and key, to serve HTTPS")
+parser.add_argument("--client-ca", help="require a client certificate from this authority")
 options = parser.parse_args()
 
 

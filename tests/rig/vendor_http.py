@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +16,7 @@ class Handler(BaseHTTPRequestHandler):
     tokens = 0
 
     def do_GET(self):
-        origin = f"http://127.0.0.1:{self.server.server_port}"
+        origin = self.server.origin
         if options.oauth and "oauth-protected-resource" in self.path:
             return self.send(200, {"resource": f"{origin}/mcp", "authorization_servers": [origin]})
         if options.oauth and "oauth-authorization-server" in self.path:
@@ -78,12 +79,24 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
     def handle_error(self, *_):
-        if not isinstance(sys.exception(), ConnectionError):
+        if not isinstance(sys.exception(), ConnectionError | ssl.SSLError):
             super().handle_error(*_)
+
+
+def tls_context():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(options.tls)
+    if options.client_ca:
+        context.load_verify_locations(options.client_ca)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
 
 
 def serve_http():
     server = Server(("127.0.0.1", options.port), Handler)
+    server.origin = f"{'https' if options.tls else 'http'}://127.0.0.1:{server.server_port}"
+    if options.tls:
+        server.socket = tls_context().wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    write(f"http://127.0.0.1:{server.server_port}/mcp")
+    write(f"{server.origin}/mcp")
     sys.stdin.read()

@@ -28,12 +28,14 @@ class Web(ThreadingHTTPServer):
     request_queue_size = 256
     keeps_requests = True
 
-    def __init__(self, respond=None):
+    def __init__(self, respond=None, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.received = []
         self.closing = threading.Event()
         self.address = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.address}"
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         if respond:
             self.respond = respond
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
