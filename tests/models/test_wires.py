@@ -97,7 +97,8 @@ def test_geminis_turn_keeps_its_signature_and_gains_ids():
     }
     reply = chat.reply({"choices": [{"message": copy.deepcopy(message), "finish_reason": "stop"}]})
     ids = [each.pop("id") for each in reply.items[0]["tool_calls"]]
-    assert ids == [request.id for request in reply.requests] and len(set(ids) - {""}) == 2
+    assert ids == [call.id for call in reply.calls]
+    assert len(set(ids) - {""}) == 2
     assert reply.items == [
         message | {"tool_calls": [{key: call[key] for key in call.keys() - {"id"}}] * 2}
     ]
