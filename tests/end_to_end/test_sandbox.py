@@ -60,6 +60,7 @@ def line_to_write(message):
         ({"cwd": ".", "sandbox": False}, True),
     ],
 )
+@pytest.mark.slow
 def test_firecrawl_cannot_load_the_models_key(home, web, landlock, keys, has_the_key):
     """It loads .env into `process.env`, which /proc does not show, so a wrapper writes that out."""
     stub, seen = web(lambda request: {"success": True, "data": {}}), home.write("seen.json", "")
@@ -81,6 +82,7 @@ def test_firecrawl_cannot_load_the_models_key(home, web, landlock, keys, has_the
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
+@pytest.mark.slow
 def test_a_model_cannot_raise_its_own_limit_through_the_filesystem_server(
     home, scripted, landlock, sandbox
 ):
@@ -173,7 +175,7 @@ OTHER_WAYS = [
 ]
 
 
-@pytest.fixture(params=["current user", "ordinary user"])
+@pytest.fixture(params=["current user", pytest.param("ordinary user", marks=pytest.mark.slow)])
 def owned_home(request, stack, tmp_path):
     """A home with room beside it. No other user can enter pytest's own folders."""
     user = needs.ordinary_user() if request.param == "ordinary user" else {}
@@ -186,9 +188,8 @@ def owned_home(request, stack, tmp_path):
 
 def hand_over(home):
     """Let the user own everything, so that only the sandbox is in the way."""
-    top = home.path.parent
-    for path in [top, *top.rglob("*")] if home.user else []:
-        os.lchown(path, home.user["user"], home.user["group"])
+    if home.user:
+        home.hand_over(home.user)
 
 
 def furnish(home):

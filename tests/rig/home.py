@@ -161,6 +161,11 @@ class Home:
         defaults |= {} if "steps" in keys else {"prompt": "Do the work."}
         return self.write(f"jobs/{name}.yaml", defaults | keys)
 
+    def hand_over(self, user):
+        """Give the home, and all that is beside it, to the user that these `Popen` options name."""
+        for path in [self.path.parent, *self.path.parent.rglob("*")]:
+            os.lchown(path, user["user"], user["group"])
+
     def spawn(self, *command, **options):
         defaults = {"env": self.env, "cwd": self.path, "text": True, "stdin": subprocess.DEVNULL}
         defaults |= self.user

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from cron_runner.processes.sandbox import is_available
-from tests.rig.home import ROOT
+from tests.rig.home import ROOT, VENDOR
 
 
 def need(found, what):
@@ -33,14 +33,14 @@ def landlock():
 
 
 def ordinary_user():
-    """The options that make `Popen` start a process as nobody. Even CI may go without."""
+    """The options that make `Popen` start a process as nobody."""
     if os.getuid():
         pytest.skip("the current user is an ordinary one")
     nobody = pwd.getpwnam("nobody")
     options = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
     try:
-        probe = [sys.executable, "-c", "import cron_runner, mcp"]
+        probe = [sys.executable, "-c", f"import cron_runner, click; open({VENDOR!r})"]
         subprocess.run(probe, cwd="/", env={}, check=True, capture_output=True, **options)
     except (OSError, subprocess.CalledProcessError):
-        pytest.skip("an ordinary user cannot read this Python")
+        need(False, "a Python and a checkout that an ordinary user can read")
     return options
