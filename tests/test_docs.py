@@ -57,6 +57,7 @@ def test_the_readme_shows_the_demos_real_output(home):
     assert steady(home.finish(process).stdout) == steady(blocks(PAGES[0], "text")[0])
 
 
+@pytest.mark.slow
 def test_the_auditing_recipes_run_on_real_logs_and_a_real_journal(home):
     program("jq"), need(JOURNAL_REMOTE.exists(), JOURNAL_REMOTE.name)
     home.cli("init", home.path)

@@ -163,6 +163,7 @@ def test_show_gives_a_run_as_a_receipt(home):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers())
 def test_over_random_runs_with_failures_and_kills_the_audit_matches_the_bill(home, scripted, seed):

@@ -96,6 +96,7 @@ expressions = st.tuples(
 ).map(" ".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(expressions, st.sampled_from(ZONES), st.integers(0, 9))
 def test_no_clock_change_loses_or_doubles_a_run(expression, zone, nth):
