@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More workers than cores, because many tests wait. With .pyc files, each worker starts sooner.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal
 NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 	@modelcontextprotocol/server-filesystem@2026.8.31 firecrawl-mcp@3.22.4 \
 	@meshy-ai/meshy-mcp-server@0.5.2 tavily-mcp@0.2.22
 
-.PHONY: demo test lint chaos power-cuts bench npm-servers units
+.PHONY: demo test test-all lint chaos power-cuts bench npm-servers units
 
 # Exit code 3 says that a call was refused, which is what the demo is there to show.
 demo: .venv/.installed
 	@$(BIN)/run-job jobs/demo.yaml --log-format console; test $$? -eq 3
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 4
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

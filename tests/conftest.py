@@ -20,6 +20,11 @@ hypothesis.settings.load_profile("seeded")
 EVENTS = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/events.schema.json").read_text()))
 
 
+def pytest_itemcollected(item):
+    if "postgres" in item.fixturenames:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def stack():
     with ExitStack() as opened:
@@ -53,7 +58,7 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def store_keys(request):
     """What config.yaml needs in order to use each store."""
     if request.param == "sqlite":

@@ -6,6 +6,8 @@ import signal
 from collections import Counter
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.rig.home import IMAGE, ROOT, image, named, steps, wait_for
 
 
@@ -96,6 +98,7 @@ def test_sigterm_lets_a_run_finish_and_a_second_one_interrupts(home):
     assert home.logged("run_finished", job="long", status="interrupted") and not home.leftovers()
 
 
+@pytest.mark.slow
 def test_the_daemon_ends_a_frozen_run_and_a_killed_one_hurts_no_other(home, web):
     hook = web()
     home.config(notify={"urls": [f"json://{hook.address}"], "when": ["timed_out", "interrupted"]})

@@ -143,6 +143,7 @@ def test_the_audit_sets_declared_reported_and_taken_side_by_side(home, is_final,
     ]
 
 
+@pytest.mark.slow
 def test_no_paid_call_is_sent_while_postgres_is_down(home):
     need(find_programs(), "PostgreSQL")
     with Postgres() as postgres:

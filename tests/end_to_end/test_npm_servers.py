@@ -10,6 +10,8 @@ from tests.rig.home import ROOT, free_port, is_listening, steps, wait_for
 from tests.rig.needs import npm_server
 from tests.rig.packages import EXTRAS, write_package
 
+pytestmark = pytest.mark.slow
+
 
 def example(home, name, server, program, **keys):
     """An example job, with its server taken from the local install and not through npx."""

@@ -122,6 +122,7 @@ def test_a_server_that_stops_reading_cannot_hang_a_call(home, scripted):
     assert not home.leftovers()
 
 
+@pytest.mark.slow
 def test_the_deadline_ends_a_run_whose_loop_is_blocked(home):
     home.job(shop=home.vendor(spend_limit=0), steps=steps(*[IMAGE] * 100), timeout=15)
     unread, stderr = os.pipe()

@@ -157,6 +157,7 @@ def test_a_refusals_notice_names_the_spend_and_a_silent_run_sends_none(home, scr
     ]
 
 
+@pytest.mark.slow
 def test_a_webhook_that_never_answers_does_not_change_the_run(home, web):
     hook = web(lambda _: HANG)
     home.job(steps=steps(IMAGE), notify={"urls": [f"json://{hook.address}"]}, ping_url=hook.url)

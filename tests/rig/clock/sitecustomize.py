@@ -2,10 +2,12 @@
 
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
-import time_machine
+sys.modules["pytest"] = None  # or time_machine would import it, which is most of its cost
+import time_machine  # noqa: E402
 
 _real_offset = time.time() - time.monotonic()
 _traveller = time_machine.travel(time.time()).start()
