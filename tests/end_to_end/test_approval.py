@@ -64,24 +64,27 @@ def test_past_the_limit_it_asks_every_time_and_below_it_never(home):
         "Allow create_image on 'shop'?\nCosts about 20 credits.\nThis run has used about 80 credits"
         in shown
     )
-    assert (code, len(home.bill)) == (3, 4)
-    assert [(each["scope"], each["spent"]) for each in home.logged("call_approved")] == [
-        ("run", 40),
-        ("once", 60),
-    ]
+    assert code == 3
+    assert len(home.bill) == 4
+    approvals = home.logged("call_approved")
+    assert [each["scope"] for each in approvals] == ["run", "once"]
+    assert [each["spent"] for each in approvals] == [40, 60]
 
 
 def test_for_this_run_covers_trust_in_one_tool(home):
     home.job(shop=home.vendor(trust="untrusted"), steps=steps(IMAGE, IMAGE, ANIMATE))
     code, shown = at_a_terminal(home, "job", "--ask", answers=["r\n", "\x04"])
     assert "Costs about 20 credits.\n[o]nce" in shown
-    assert (code, len(home.bill)) == (3, 2)
+    assert code == 3
+    assert len(home.bill) == 2
 
 
 def test_nobody_is_asked_without_both_the_flag_and_a_terminal(home):
     home.job(shop=home.vendor(trust="untrusted"), steps=steps(IMAGE))
     piped = home.finish(home.start("job", "--ask", stdin=-1), input="y\n")
-    assert (piped.code, at_a_terminal(home, "job")[0], home.bill) == (3, 3, [])
+    assert piped.code == 3
+    assert at_a_terminal(home, "job")[0] == 3
+    assert home.bill == []
 
 
 def test_a_person_cannot_lift_a_budget(home):
@@ -90,23 +93,29 @@ def test_a_person_cannot_lift_a_budget(home):
         steps=steps(IMAGE),
         budgets=[{"server": "shop", "limit": 10, "per": "day"}],
     )
-    assert (at_a_terminal(home, "job", "--ask", answers=["y\n"])[0], home.bill) == (3, [])
+    assert at_a_terminal(home, "job", "--ask", answers=["y\n"])[0] == 3
+    assert home.bill == []
 
 
 def test_continued_steps_buy_only_what_is_left_and_only_once(home):
     home.job(steps=steps(*[image(n=n // 2) for n in range(7)]))
     first = home.run().end["run_id"]
     still_refused = home.run("--continue", first[:8])
-    assert (still_refused.code, len(home.bill)) == (3, 5)
+    assert still_refused.code == 3
+    assert len(home.bill) == 5
     command = shlex.split(home.cli("show", still_refused.end["run_id"], "--json").json["continue"])
     assert command[-2:] == ["--spend-limit", "shop=120"]
     last = home.run(*command[1:-1], "shop=140")
-    assert (last.code, [each["arguments"]["n"] for each in home.bill]) == (0, [0, 0, 1, 1, 2, 2, 3])
+    assert last.code == 0
+    assert [each["arguments"]["n"] for each in home.bill] == [0, 0, 1, 1, 2, 2, 3]
     [start] = last.named("run_started")
-    assert (start["carried"], start["spend_limit_overrides"]) == ({"shop": 100}, {"shop": 140})
+    assert start["carried"] == {"shop": 100}
+    assert start["spend_limit_overrides"] == {"shop": 140}
     assert last.end["spend"]["shop"]["spent"] == home.cli("audit", "--json").json[0]["spent"] == 140
     again = home.run("job", "--continue", first, "--spend-limit", "shop=0")
-    assert (again.code, len(home.bill)) == (2, 7) and last.end["run_id"] in again.stderr
+    assert again.code == 2
+    assert len(home.bill) == 7
+    assert last.end["run_id"] in again.stderr
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
@@ -132,5 +141,7 @@ def test_a_killed_conversation_goes_on_with_its_total_and_its_unknown_outcomes(h
 def test_a_budget_for_each_run_follows_the_conversation(home):
     home.job(steps=steps(IMAGE, IMAGE), budgets=[{"server": "shop", "limit": 20, "per": "run"}])
     run = home.run("--continue", home.run().end["run_id"])
-    assert (run.code, len(home.bill)) == (3, 1)
-    assert (home.run().code, len(home.bill)) == (3, 2)
+    assert run.code == 3
+    assert len(home.bill) == 1
+    assert home.run().code == 3
+    assert len(home.bill) == 2

@@ -21,7 +21,8 @@ def test_init_writes_a_home_whose_demo_buys_five_pictures(home):
     )
     home.cli("init", home.path)
     run = home.run("demo")
-    assert (run.code, (home.path / "work/demo/bill").read_text().split()) == (3, ["20"] * 5)
+    assert run.code == 3
+    assert (home.path / "work/demo/bill").read_text().split() == ["20"] * 5
     assert "No model drove this run" in run.stdout
     pictures = {path.read_bytes() for path in home.folder(run).glob("files/*.png")}
     assert len(pictures) == 5 and all(each.startswith(b"\x89PNG") for each in pictures)
@@ -48,12 +49,10 @@ def test_check_gives_each_jobs_worst_case(home):
     )
     home.job("fixed", mcp_servers=["shop"], steps=steps(IMAGE), schedule="0 9 * * mon")
     cases = home.cli("check", "--json").json["worst_cases"]
-    assert {each["job"]: (each["per_run"], each["per_month"]) for each in cases} == {
-        "hourly": (100, 74400),
-        "open": (None, None),
-        "capped": (100, 4650),
-        "fixed": (20, 100),
-    }
+    per_run = {each["job"]: each["per_run"] for each in cases}
+    per_month = {each["job"]: each["per_month"] for each in cases}
+    assert per_run == {"hourly": 100, "open": None, "capped": 100, "fixed": 20}
+    assert per_month == {"hourly": 74400, "open": None, "capped": 4650, "fixed": 100}
     assert home.cli("check").stdout.count("unbounded") == 2
 
 
@@ -65,7 +64,8 @@ def test_check_gives_every_error_and_only_warns_of_what_no_job_needs(home):
     home.config(mcp_servers={"unused": {"command": "sh", "spend_limt": 1}})
     home.job("a", steps=steps(IMAGE), max_turns="many"), home.job("b", mcp_servers=["nope"])
     broken = home.cli("check")
-    assert (broken.code, broken.stderr.count("Error: ")) == (2, 4)
+    assert broken.code == 2
+    assert broken.stderr.count("Error: ") == 4
 
 
 def test_a_dry_run_shows_what_the_gate_would_do_and_spends_nothing(home, scripted):
@@ -90,7 +90,9 @@ def test_a_dry_run_shows_what_the_gate_would_do_and_spends_nothing(home, scripte
         "allowed",
     ]
     assert "Limit on shop: 100 credits" in home.run("job", "--dry-run").stdout
-    assert (home.bill, home.events, model.requests) == ([], [], [])
+    assert home.bill == []
+    assert home.events == []
+    assert model.requests == []
     home.run()
     sent = [len(json.dumps(tool, separators=(",", ":"))) for tool in model.requests[0]["tools"]]
     assert [each["definition_bytes"] for each in tools] == sent
@@ -100,11 +102,9 @@ def test_list_and_next_tell_when_jobs_run(home):
     home.job(steps=steps(IMAGE), schedule="30 2 * * *", timezone="Europe/Berlin")
     home.run()
     [row] = home.cli("list", "--json").json
-    assert (row["schedule"], row["last_status"], row["last_spend"]) == (
-        "At 02:30 every day (Europe/Berlin)",
-        "ok",
-        "20 credits",
-    )
+    assert row["schedule"] == "At 02:30 every day (Europe/Berlin)"
+    assert row["last_status"] == "ok"
+    assert row["last_spend"] == "20 credits"
     assert "At 02:30 every day" in home.cli("list").stdout
     times = home.cli("next", "job", "--from", "2027-03-27T12:00", "--count", "2").stdout
     assert times == "2027-03-28T03:00:00+02:00\n2027-03-29T02:30:00+02:00\n"
@@ -128,7 +128,9 @@ def test_a_wrong_command_line_gets_a_remedy(home, command, said):
     home.job(steps=steps(IMAGE))
     program, *arguments = command.split()
     outcome = home.finish(home.start(*arguments, program=program))
-    assert (outcome.code, home.bill) == (2, []) and said in outcome.stderr
+    assert outcome.code == 2
+    assert home.bill == []
+    assert said in outcome.stderr
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ def test_two_daemons_a_timer_and_a_restart_run_a_slot_once(home, store_keys):
     restarted = home.serve()
     wait_for(lambda: news(home).count("serve_started") == 3)
     stop(restarted)
-    assert (len(home.bill), len(home.logged("run_started"))) == (1, 1)
+    assert len(home.bill) == 1
+    assert len(home.logged("run_started")) == 1
 
 
 def test_runs_past_the_cap_queue_and_a_bad_file_stops_no_other(home):
@@ -131,4 +132,5 @@ def test_the_daemon_notices_a_suspend(home, set_clock):
     daemon.send_signal(signal.SIGUSR1)
     wait_for(lambda: home.logged("run_finished"))
     stop(daemon)
-    assert (len(home.bill), len(home.logged("slot_missed"))) == (1, 2)
+    assert len(home.bill) == 1
+    assert len(home.logged("slot_missed")) == 2

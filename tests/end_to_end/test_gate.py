@@ -15,7 +15,9 @@ def test_the_call_that_would_cross_the_limit_is_never_sent(home, scripted):
     home.job(model=model.entry())
     run = home.run()
     assert [each["tool"] for each in home.bill] == ["create_image"] * 5 + ["get_status"]
-    assert (run.code, run.stdout, run.end["status"]) == (3, "Five of six.\n", "refused")
+    assert run.code == 3
+    assert run.stdout == "Five of six.\n"
+    assert run.end["status"] == "refused"
     [refusal] = run.named("call_refused")
     assert (
         refusal.items()
@@ -32,7 +34,9 @@ def test_the_call_that_would_cross_the_limit_is_never_sent(home, scripted):
 
 def test_each_run_has_a_fresh_ledger(home):
     home.job(steps=steps(*[IMAGE] * 5))
-    assert [home.run().code, home.run().code, len(home.bill)] == [0, 0, 10]
+    assert home.run().code == 0
+    assert home.run().code == 0
+    assert len(home.bill) == 10
 
 
 @pytest.mark.parametrize("parallel", [False, True])
@@ -98,7 +102,9 @@ def test_the_repeat_of_a_paid_call_that_timed_out_is_refused(home, scripted):
 def test_failing_calls_stay_charged_and_a_model_may_recover_from_them(home, scripted):
     home.job(model=scripted([image(fault="error")], [IMAGE], "Got it.").entry())
     run = home.run()
-    assert (run.code, run.end["status"], run.end["spend"]["shop"]["spent"]) == (0, "ok", 40)
+    assert run.code == 0
+    assert run.end["status"] == "ok"
+    assert run.end["spend"]["shop"]["spent"] == 40
 
 
 def test_unknown_tools_and_broken_arguments_cost_nothing(home, scripted):
@@ -107,7 +113,9 @@ def test_unknown_tools_and_broken_arguments_cost_nothing(home, scripted):
     model = scripted([("paint", {}), *broken], "Oh well.")
     home.job(model=model.entry())
     run = home.run()
-    assert (run.code, home.bill, run.end["spend"]["shop"]["spent"]) == (0, [], 0)
+    assert run.code == 0
+    assert home.bill == []
+    assert run.end["spend"]["shop"]["spent"] == 0
     assert ["cost nothing" in result for result in model.results()] == [True] * 5
     for call in model.requests[-1]["messages"][2]["tool_calls"]:
         json.loads(call["function"]["arguments"])  # or llama.cpp would answer 500
@@ -117,7 +125,10 @@ def test_three_turns_of_nothing_but_refusals_end_the_run(home, scripted):
     model = scripted([IMAGE])
     home.job(model=model.entry())
     run = home.run()
-    assert (run.code, len(home.bill), len(model.requests), run.end["refusals"]) == (3, 5, 8, 3)
+    assert run.code == 3
+    assert len(home.bill) == 5
+    assert len(model.requests) == 8
+    assert run.end["refusals"] == 3
 
 
 def test_a_mistyped_price_does_not_make_a_tool_free(home, scripted):
@@ -157,18 +168,18 @@ def test_a_wrong_published_schema_stops_neither_the_listing_nor_the_call(home):
         {"name": "animate", "inputSchema": {}},
     ]
     home.job(shop=home.vendor("--tools", json.dumps(tools)), steps=steps(IMAGE, ("animate", {})))
-    assert (home.run().code, len(home.bill)) == (0, 2)
+    assert home.run().code == 0
+    assert len(home.bill) == 2
 
 
 def test_steps_stop_at_the_first_error_and_a_mistyped_one_spends_nothing(home):
     home.job(steps=steps(IMAGE, ("create_imag", {})))
     run = home.run()
-    assert (run.code, home.bill) == (2, [])
+    assert run.code == 2
+    assert home.bill == []
     assert "did you mean `shop/create_image`" in run.end["error"]
     home.job(steps=steps(IMAGE, image(fault="error"), IMAGE))
     run = home.run()
-    assert (run.code, len(home.bill), run.end["error"]) == (
-        1,
-        2,
-        "step 2 (shop/create_image) failed",
-    )
+    assert run.code == 1
+    assert len(home.bill) == 2
+    assert run.end["error"] == "step 2 (shop/create_image) failed"

@@ -50,7 +50,9 @@ def test_no_loss_of_the_store_gives_back_spend_a_slot_or_a_pause(home, store_key
         assert home.run("job", "--scheduled").code == 75, lose
         assert used(home) == [100], lose
     harm.delete()
-    assert (home.run().code, home.run("early").code, len(home.bill)) == (3, 75, 5)
+    assert home.run().code == 3
+    assert home.run("early").code == 75
+    assert len(home.bill) == 5
 
 
 def test_a_newly_named_store_starts_from_the_log_compressed_or_not(home, postgres):
@@ -63,7 +65,9 @@ def test_a_newly_named_store_starts_from_the_log_compressed_or_not(home, postgre
     under_budget(home, store=postgres.new_database())
     home.run()
     under_budget(home)
-    assert (home.run().code, len(home.bill), used(home)) == (3, 5, [100])
+    assert home.run().code == 3
+    assert len(home.bill) == 5
+    assert used(home) == [100]
 
 
 def test_a_store_lost_in_mid_run_still_holds_two_runs_to_one_budget(home, store_keys):
@@ -73,9 +77,12 @@ def test_a_store_lost_in_mid_run_still_holds_two_runs_to_one_budget(home, store_
     buying(home, IMAGE, IMAGE, IMAGE, name="other")
     process = started(home)
     StoreHarm(home, store_keys.get("store")).delete()
-    assert (home.run("other").code, home.run().code) == (0, 75)
+    assert home.run("other").code == 0
+    assert home.run().code == 75
     home.release()
-    assert (home.finish(process).code, len(home.bill), used(home)) == (3, 5, [100])
+    assert home.finish(process).code == 3
+    assert len(home.bill) == 5
+    assert used(home) == [100]
 
 
 def test_a_report_that_the_store_missed_reaches_the_budget(home, store_keys):
@@ -101,7 +108,8 @@ def test_a_dropped_connection_is_made_again_and_the_answer_is_kept(home, postgre
     StoreHarm(home, url).drop_connections()
     assert "already running" in home.run().end["error"]
     home.release()
-    assert (home.finish(process).code, len(home.bill)) == (0, 2)
+    assert home.finish(process).code == 0
+    assert len(home.bill) == 2
     home.job("reader", model=(model := scripted("Read.")).entry(), context_from="job")
     home.run("reader")
     assert "2. shop/create_image" in model.requests[0]["messages"][1]["content"]
@@ -116,9 +124,11 @@ def test_a_run_whose_lock_another_host_took_sends_no_paid_call(home, postgres, t
     StoreHarm(home, url).drop_connections()
     second = started(other)
     home.release()
-    assert (home.finish(first).end["status"], len(home.bill)) == ("interrupted", 1)
+    assert home.finish(first).end["status"] == "interrupted"
+    assert len(home.bill) == 1
     other.release()
-    assert (other.finish(second).code, len(other.bill)) == (0, 2)
+    assert other.finish(second).code == 0
+    assert len(other.bill) == 2
 
 
 def test_a_connection_lost_at_the_commit_leaves_one_charge_for_one_call(home, postgres):
@@ -133,7 +143,9 @@ def test_a_connection_lost_at_the_commit_leaves_one_charge_for_one_call(home, po
             CREATE TRIGGER once AFTER INSERT ON charges EXECUTE FUNCTION hang_up()""")
     buying(home, IMAGE)
     run = home.run()
-    assert (run.code, len(home.bill), used(home)) == (0, 1, [20])
+    assert run.code == 0
+    assert len(home.bill) == 1
+    assert used(home) == [20]
     assert [each["cost"] for each in run.named("call_settled")] == [-20]
 
 
@@ -144,10 +156,13 @@ def test_a_damaged_store_fails_check_and_recover_rebuilds_it(home):
     store = home.path / "state/store.sqlite"
     os.truncate(store, store.stat().st_size // 2)
     check, run = home.cli("check"), home.run()
-    assert (check.code, run.code) == (2, 1)
+    assert check.code == 2
+    assert run.code == 1
     assert "cron-runner recover" in check.stderr and "cron-runner recover" in run.end["error"]
     assert home.cli("recover").code == 0 and list(store.parent.glob("store.sqlite.damaged-*"))
-    assert (home.cli("check").code, home.run().code, len(home.bill)) == (0, 3, 5)
+    assert home.cli("check").code == 0
+    assert home.run().code == 3
+    assert len(home.bill) == 5
 
 
 def test_a_log_cut_back_by_a_power_cut_is_followed_as_it_grows_again(home):
@@ -174,7 +189,8 @@ def test_each_charge_is_flushed_before_its_call_and_a_group_shares_one_flush(hom
         received += "tool" in line
         assert received <= on_disk
         flushed.append(on_disk)
-    assert (received, sorted(set(flushed))) == (4, [0, 3, 4])
+    assert received == 4
+    assert sorted(set(flushed)) == [0, 3, 4]
 
 
 def test_a_shells_time_zone_does_not_start_a_new_day(home, set_clock):
@@ -184,9 +200,11 @@ def test_a_shells_time_zone_does_not_start_a_new_day(home, set_clock):
     home.run()
     set_clock("2027-05-01T12:00Z")
     home.env["TZ"] = "America/New_York"
-    assert (home.run().code, used(home)) == (3, [100])
+    assert home.run().code == 3
+    assert used(home) == [100]
     StoreHarm(home, None).delete()
-    assert (home.run().code, len(home.bill)) == (3, 5)
+    assert home.run().code == 3
+    assert len(home.bill) == 5
 
 
 def test_variables_expand_in_state_dir(home):
@@ -196,7 +214,8 @@ def test_variables_expand_in_state_dir(home):
     home.env["STATE_DIR"] = ""
     assert "its variable is empty" in home.run().stderr
     home.env["STATE_DIR"] = str(home.path / "state")
-    assert (home.run().code, len(home.logged("run_finished"))) == (0, 1)
+    assert home.run().code == 0
+    assert len(home.logged("run_finished")) == 1
     (home.path / "${STATE_DIR}/audit").mkdir(parents=True)
     assert "spend is still logged in" in home.run().stderr
 
@@ -251,12 +270,19 @@ def test_adjust_gives_back_a_mistyped_price_on_the_day_that_it_was_charged(
         home.run()
     assert home.run().code == 3
     too_much, unknown = adjust("-2011"), adjust("-5", job="jbo")
-    assert (too_much.code, unknown.code, used(home)) == (2, 2, [2010, 5])
+    assert too_much.code == 2
+    assert unknown.code == 2
+    assert used(home) == [2010, 5]
     assert "2010 credits" in too_much.stderr and "`job`" in unknown.stderr
-    assert (adjust("-1998").code, used(home), home.run().code) == (0, [12, 5], 0)
+    assert adjust("-1998").code == 0
+    assert used(home) == [12, 5]
+    assert home.run().code == 0
     [entry] = home.logged("call_settled", reason="typo")
-    assert (entry["cost"], entry["usd"], bool(entry["by"])) == (-1998, -999, True)
-    assert (adjust("7").code, used(home)) == (0, [29, 13.5])
+    assert entry["cost"] == -1998
+    assert entry["usd"] == -999
+    assert entry["by"]
+    assert adjust("7").code == 0
+    assert used(home) == [29, 13.5]
     StoreHarm(home, store_keys.get("store")).delete()
     assert home.cli("budgets", "--json").json[0]["adjusted"] == -1991
     assert [row["spent"] for row in home.cli("audit", "--by=day", "--json").json] == [2, 27]
@@ -278,7 +304,9 @@ def test_a_grant_raises_only_its_own_budgets_until_they_reset(home, set_clock):
     grant("--server=shop", "--amount=20")
     grant("--amount=1")
     StoreHarm(home, None).delete()
-    assert (limits(), home.run().code, len(home.bill)) == ([40, 10, 100], 3, 2)
+    assert limits() == [40, 10, 100]
+    assert home.run().code == 3
+    assert len(home.bill) == 2
     assert home.cli("audit", "--json").json[0]["spent"] == 40
     assert "launch week" in home.cli("audit").stdout
     set_clock("2027-06-01T12:00Z")
@@ -301,5 +329,6 @@ def test_spend_under_an_old_name_is_reported_with_the_adjust_that_carries_it(hom
     [warning] = home.cli("check", "--json").json["warnings"]
     assert warning == logged["message"] and f"{renamed} 'old'" in warning
     assert home.cli(*shlex.split(warning.partition("run: cron-runner ")[2])).code == 0
-    assert (used(home), home.cli("check", "--json").json["warnings"]) == ([80], [])
+    assert used(home) == [80]
+    assert home.cli("check", "--json").json["warnings"] == []
     assert sum(row["spent"] for row in home.cli("audit", "--json").json) == 80

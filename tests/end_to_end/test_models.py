@@ -43,7 +43,9 @@ def test_each_api_carries_calls_and_a_refusal_in_requests_that_its_sdk_accepts(h
     model = scripted([IMAGE] * 3, [IMAGE] * 3, "Five of six.")
     home.job(model=model.entry(api=api, params={"metadata": {"user_id": "u"}}))
     run = home.run()
-    assert (run.code, len(home.bill), run.stdout) == (3, 5, "Five of six.\n")
+    assert run.code == 3
+    assert len(home.bill) == 5
+    assert run.stdout == "Five of six.\n"
     assert run.end["spend"]["model"] == {"spent": model.billed, "spend_limit": 5, "unit": "USD"}
     kind, history = official_request_type(api), "input" if api == "responses" else "messages"
     for request in model.requests:
@@ -58,7 +60,8 @@ def test_each_api_carries_calls_and_a_refusal_in_requests_that_its_sdk_accepts(h
 def test_the_calls_of_a_cut_off_reply_do_not_run(home, scripted, api):
     home.job(model=scripted([IMAGE], faults=[CUT_OFF]).entry(api=api))
     run = home.run()
-    assert (run.code, home.bill) == (1, [])
+    assert run.code == 1
+    assert home.bill == []
     assert "cut off" in run.end["error"]
 
 
@@ -79,7 +82,8 @@ def test_an_endpoint_that_keeps_failing_gets_four_tries(home, scripted, fault, t
     model = scripted("Never said.", faults=itertools.repeat(fault))
     home.job(model=model.entry(timeout=timeout))
     run = home.run()
-    assert (run.code, len(model.requests)) == (1, 4)
+    assert run.code == 1
+    assert len(model.requests) == 4
     assert "the model failed 4 times" in run.end["error"]
     holds = sum(each["cost"] for each in run.named("call_charged"))
     assert holds > 0
@@ -113,7 +117,8 @@ def test_an_account_that_is_out_of_credit_is_not_tried_again(home, scripted, rep
     model = scripted("Never said.", faults=itertools.repeat(reply))
     home.job(model=model.entry())
     run = home.run()
-    assert (run.code, len(model.requests)) == (1, 1)
+    assert run.code == 1
+    assert len(model.requests) == 1
     assert "out of credit" in run.end["error"]
 
 
@@ -122,13 +127,16 @@ def test_a_passing_fault_is_ridden_out(home, scripted):
         [IMAGE], "Done.", faults=[(429, {}, {"Retry-After": "0"}), None, (200, b"<html>")]
     )
     home.job(model=model.entry())
-    assert (home.run().code, len(home.bill), len(model.requests)) == (0, 1, 4)
+    assert home.run().code == 0
+    assert len(home.bill) == 1
+    assert len(model.requests) == 4
 
 
 def test_max_turns_ends_a_model_that_never_stops(home, scripted):
     home.job(model=scripted([STATUS]).entry(), max_turns=7)
     run = home.run()
-    assert (run.code, len(home.bill)) == (1, 7)
+    assert run.code == 1
+    assert len(home.bill) == 7
     assert "max_turns" in run.end["error"]
 
 
@@ -138,7 +146,8 @@ def test_a_model_that_never_stops_is_never_billed_past_its_limit(home, scripted,
     model = scripted([("get_status", {"size": 9000})], faults=faults, is_wordy=True)
     home.job(model=model.entry(api=api, spend_limit=1), max_turns=1000)
     run = home.run()
-    assert (run.code, run.end["status"]) == (3, "refused")
+    assert run.code == 3
+    assert run.end["status"] == "refused"
     assert Decimal("0.8") < model.billed <= run.end["spend"]["model"]["spent"] <= 1
     assert run.named("call_refused", server="model", reason="spend_limit")
 
@@ -189,7 +198,8 @@ def test_too_many_tools_for_the_provider_is_an_error_before_any_spend(home, scri
         model=model.entry(provider="openai", api="chat"), shop=home.vendor("--extra-tools=130")
     )
     run = home.run()
-    assert (run.code, model.requests) == (2, [])
+    assert run.code == 2
+    assert model.requests == []
     assert "tools.include" in run.end["error"]
 
 

@@ -21,11 +21,13 @@ def test_eight_processes_under_one_budget_buy_exactly_five(home, scripted, store
     for number in range(8):
         home.job(f"job{number}", mcp_servers={"shop": {"supports_parallel_tool_calls": True}})
     runs = [home.finish(process) for process in [home.start(f"job{n}") for n in range(8)]]
-    assert (len(home.bill), {run.code for run in runs}) == (5, {3})
+    assert len(home.bill) == 5
+    assert {run.code for run in runs} == {3}
     refusals = home.logged("call_refused", reason="budget")
     assert refusals
     for refusal in refusals:
-        assert (refusal["spent"], refusal["spend_limit"]) == (100, 100)
+        assert refusal["spent"] == 100
+        assert refusal["spend_limit"] == 100
         assert datetime.fromisoformat(refusal["resets_at"]) > datetime.now(UTC)
     assert len(home.logged("budget_warning")) == 1
 
@@ -40,10 +42,11 @@ def test_a_budget_counts_earlier_spend_and_a_jobs_own_does_not_replace_it(home, 
         steps=steps(*[IMAGE] * 5),
         budgets=[{"server": "shop", "limit": 999, "per": "week"}],
     )
-    assert (home.run("job", "--spend-limit", "shop=0").code, len(home.bill)) == (3, 5)
-    assert [
-        (row["job"], row["used"], row["left"]) for row in home.cli("budgets", "--json").json
-    ] == [(None, 100, 0), ("job", 60, 939)]
+    assert home.run("job", "--spend-limit", "shop=0").code == 3
+    assert len(home.bill) == 5
+    shared, own = home.cli("budgets", "--json").json
+    assert shared.items() >= {"job": None, "used": 100, "left": 0}.items()
+    assert own.items() >= {"job": "job", "used": 60, "left": 939}.items()
     assert "100 credits per month on 'shop' for all jobs" in home.cli("budgets").stdout
 
 
@@ -56,7 +59,10 @@ def test_a_usd_budget_counts_spend_from_before_the_server_had_a_usd_value(home):
         budgets=[{"limit": 3, "per": "month"}],
     )
     [refusal] = home.run().named("call_refused")
-    assert (len(home.bill), refusal["cost"], refusal["spent"], refusal["unit"]) == (3, 1, 3, "USD")
+    assert len(home.bill) == 3
+    assert refusal["cost"] == 1
+    assert refusal["spent"] == 3
+    assert refusal["unit"] == "USD"
 
 
 def test_calls_run_again_when_the_day_ends_in_the_configs_zone(home, set_clock):
@@ -68,7 +74,8 @@ def test_calls_run_again_when_the_day_ends_in_the_configs_zone(home, set_clock):
         ("2027-05-02T00:00:01+09", 4),
     ):
         set_clock(moment)
-        assert (home.run().code, len(home.bill)) == (3, sent)
+        assert home.run().code == 3
+        assert len(home.bill) == sent
     assert home.logged("call_refused")[0]["resets_at"] == "2027-05-02T00:00:00+09:00"
 
 
@@ -84,7 +91,9 @@ def test_a_job_that_spends_and_fails_every_minute_is_stopped_and_then_paused(hom
     assert [wake(minute) for minute in range(4)] == [1, 1, 1, 75]
     assert home.cli("list", "--json").json[0]["state"] == "paused"
     home.cli("unpause", "job")
-    assert [wake(4), wake(5), len(home.bill)] == [3, 3, 10]
+    assert wake(4) == 3
+    assert wake(5) == 3
+    assert len(home.bill) == 10
     topics = sorted(each.json["title"].removeprefix("cron-runner: job: ") for each in hook.received)
     assert topics == ["budget warning", "failed", "job paused", "refused"]
 
@@ -92,11 +101,9 @@ def test_a_job_that_spends_and_fails_every_minute_is_stopped_and_then_paused(hom
 def test_a_crawl_with_no_limit_is_priced_at_the_vendors_default_unless_one_is_forced(home):
     home.job(shop=home.vendor(tool_costs={"crawl": CRAWL}), steps=steps(("crawl", {"url": "u"})))
     [refusal] = home.run().named("call_refused")
-    assert (home.bill, refusal["cost"], refusal["pricing"]) == (
-        [],
-        10000,
-        "1 × 10000 for limit 10000",
-    )
+    assert home.bill == []
+    assert refusal["cost"] == 10000
+    assert refusal["pricing"] == "1 × 10000 for limit 10000"
     shop = home.vendor(tool_costs={"crawl": CRAWL, "*": 5}, arguments={"crawl": {"limit": 20}})
     home.job(shop=shop, steps=steps(("crawl", {"url": "u"}), ("crawl", {"limit": 500}), IMAGE))
     assert [each["cost"] for each in home.run().named("call_charged")] == [20, 20, 5]
@@ -127,12 +134,10 @@ def test_the_audit_sets_declared_reported_and_taken_side_by_side(home, is_final,
     )
     assert home.run().end["spend"]["shop"]["spent"] == spent
     [row] = home.cli("audit", "--json").json
-    assert (row["spent"], row["declared"], row["reported"], row["balance_taken"]) == (
-        spent,
-        125,
-        40,
-        48,
-    )
+    assert row["spent"] == spent
+    assert row["declared"] == 125
+    assert row["reported"] == 40
+    assert row["balance_taken"] == 48
     assert home.cli("audit").stdout.splitlines()[-1].split() == [
         "shop",
         "credits",
@@ -154,9 +159,12 @@ def test_no_paid_call_is_sent_while_postgres_is_down(home):
         postgres.stop()
         home.release()
         stopped, never_started = home.finish(process), home.run("job", "--scheduled")
-        assert (stopped.code, never_started.code, len(home.bill)) == (1, 1, 1)
+        assert stopped.code == 1
+        assert never_started.code == 1
+        assert len(home.bill) == 1
         assert "PostgreSQL" in stopped.end["error"] and "hunter2" not in never_started.stderr
         postgres.start()
         home.job(mcp_servers=["shop"], steps=steps(*[IMAGE] * 5))
-        assert (home.run().code, len(home.bill)) == (3, 5)
+        assert home.run().code == 3
+        assert len(home.bill) == 5
     assert len(home.logged("run_finished")) == len(home.logged("run_started")) == 3

@@ -35,7 +35,8 @@ def test_the_reference_server_works_under_a_limit(home, transport):
     calls = [("get-tiny-image", {}), *[("echo", {"message": f"number {n}"}) for n in range(3)]]
     home.job(shop=shop | {"tool_costs": {"echo": 1}, "spend_limit": 2}, steps=steps(*calls))
     run = home.run()
-    assert (run.code, run.stdout.count("Echo: number")) == (3, 2)
+    assert run.code == 3
+    assert run.stdout.count("Echo: number") == 2
     assert (home.folder(run) / "files/001.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -46,7 +47,8 @@ def test_the_filesystem_server_writes_only_the_files_that_fit(home, tmp_path):
     home.job(
         shop=shop | {"tool_costs": {"write_file": 0.1}, "spend_limit": 0.3}, steps=steps(*writes)
     )
-    assert (home.run().code, len(list(notes.glob("*.txt")))) == (3, 3)
+    assert home.run().code == 3
+    assert len(list(notes.glob("*.txt"))) == 3
 
 
 @pytest.fixture
@@ -93,11 +95,9 @@ def test_firecrawls_bill_equals_the_ledger_under_parallel_calls(home, scripted, 
     example(home, "price-watch", "firecrawl", "firecrawl-mcp", model=model.entry())
     run = home.run()
     assert sorted(firecrawl.bill) == [1, *[5] * 7, 20]
-    assert (run.code, run.end["spend"]["firecrawl"]["spent"], run.named("cost_key_unmatched")) == (
-        3,
-        56,
-        [],
-    )
+    assert run.code == 3
+    assert run.end["spend"]["firecrawl"]["spent"] == 56
+    assert run.named("cost_key_unmatched") == []
 
 
 def test_firecrawls_bill_equals_the_ledger_after_a_kill(home, scripted, firecrawl):
@@ -108,7 +108,8 @@ def test_firecrawls_bill_equals_the_ledger_after_a_kill(home, scripted, firecraw
     process.kill()
     process.wait()
     [row] = home.cli("audit", "--json", "--server", "firecrawl").json
-    assert (row["spent"], row["unknown"]) == (sum(firecrawl.bill), 1) == (35, 1)
+    assert row["spent"] == sum(firecrawl.bill) == 35
+    assert row["unknown"] == 1
 
 
 @pytest.fixture
@@ -146,7 +147,8 @@ def test_a_package_around_meshys_server_keeps_its_trust_and_limit(
         steps=steps(*[("meshy_text_to_3d", {"prompt": "a fox"})] * 9, server="forge"),
     )
     reasons = [each["reason"] for each in home.run().named("call_refused")]
-    assert (len(meshy.orders()), reasons) == (orders, [reason] if reason else [])
+    assert len(meshy.orders()) == orders
+    assert reasons == ([reason] if reason else [])
 
 
 def test_the_meshy_example_reads_the_balance(home, scripted, meshy):
@@ -159,11 +161,9 @@ def test_the_meshy_example_reads_the_balance(home, scripted, meshy):
         model=scripted([("meshy_text_to_3d", {"prompt": "a fox"})], "Done.").entry(),
     )
     run = home.run()
-    assert (run.code, run.named("cost_key_unmatched"), run.named("balance_read")[1]["taken"]) == (
-        0,
-        [],
-        20,
-    )
+    assert run.code == 0
+    assert run.named("cost_key_unmatched") == []
+    assert run.named("balance_read")[1]["taken"] == 20
 
 
 def test_the_tavily_example_prices_every_tool_that_it_offers(home):

@@ -31,9 +31,11 @@ def test_a_killed_run_has_its_charges_on_disk_and_the_next_run_ends_it(home):
     assert [each["cost"] for each in home.logged("call_charged")] == [20, 20]
     assert not home.logged("run_finished")
     home.job("other", steps=steps(IMAGE))
-    assert [home.run("other").code, home.run("other").code] == [0, 0]
+    assert home.run("other").code == 0
+    assert home.run("other").code == 0
     [ending] = home.logged("run_finished", job="job")
-    assert (ending["status"], ending["spend"]["shop"]["spent"]) == ("interrupted", 40)
+    assert ending["status"] == "interrupted"
+    assert ending["spend"]["shop"]["spent"] == 40
     assert ending["seq"] == len([each for each in home.events if each["job"] == "job"])
 
 
@@ -63,7 +65,9 @@ def test_no_call_is_sent_once_the_store_cannot_be_written(home):
         store.execute("ALTER TABLE charges RENAME TO gone")
     home.release()
     run = home.finish(process)
-    assert (run.code, len(home.bill), len(run.named("call_charged"))) == (1, 1, 1)
+    assert run.code == 1
+    assert len(home.bill) == 1
+    assert len(run.named("call_charged")) == 1
     assert "the store" in run.end["error"]
 
 
@@ -74,7 +78,9 @@ def test_a_stop_signal_ends_the_run_as_interrupted(home, number):
     wait_for(lambda: home.bill)
     process.send_signal(number)
     run = home.finish(process)
-    assert (run.code, run.end["status"], len(home.bill)) == (1, "interrupted", 1)
+    assert run.code == 1
+    assert run.end["status"] == "interrupted"
+    assert len(home.bill) == 1
     assert run.named("call_finished", outcome="unknown")
     assert not home.leftovers()
 
@@ -193,5 +199,6 @@ def test_state_that_cannot_be_written_is_an_error_and_not_a_fallback(home):
     home.config(state_dir="jobs/job.yaml/state")
     home.job(steps=steps(IMAGE))
     run = home.run()
-    assert (run.code, home.bill) == (2, [])
+    assert run.code == 2
+    assert home.bill == []
     assert "the state cannot be written" in run.stderr

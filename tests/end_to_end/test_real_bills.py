@@ -70,7 +70,8 @@ def test_a_misspelt_argument_refuses_its_tool_and_names_the_nearest(home, script
     model = scripted([("images", {"num_images": 500}), ("render", {})], "Done.")
     home.job(model=model.entry(), shop=shop)
     run, dry_run = home.run(), home.run("job", "--dry-run")
-    assert (verdicts(run), home.bill) == (["unpriced"] * 2, [])
+    assert verdicts(run) == ["unpriced"] * 2
+    assert home.bill == []
     for text in run.stderr, dry_run.stderr:
         assert "'num_images'" in text and "'options.count'" in text
 
@@ -92,7 +93,8 @@ def test_forced_arguments_follow_dotted_paths_and_merge_across_layers(home):
         ("crawl", {"limit": 900}),
     ]
     home.job(shop={"arguments": {"crawl": {"limit": 8}}}, steps=steps(*calls))
-    assert (verdicts(home.run()), billed(home)) == ([2, 90, 8], [2, 90, 8])
+    assert verdicts(home.run()) == [2, 90, 8]
+    assert billed(home) == [2, 90, 8]
     for change in {"render": {"options": {"count": 3}}}, {"render": {"options": "{}"}}:
         home.job(shop={"arguments": change}, steps=steps(*calls))
         assert "no job may change 'options.count'" in home.cli("check").stderr
@@ -104,7 +106,8 @@ def test_a_report_above_its_quote_raises_later_quotes(home, scripted, credits):
     model = scripted([("crawl", {"url": str(n), "limit": 60}) for n in range(40)], "Done.")
     shop = home.sdk_vendor(tool_costs=costs, supports_parallel_tool_calls=True)
     home.job(model=model.entry(), shop=shop)
-    assert (home.run().end["status"], billed(home)) == ("refused", [60])
+    assert home.run().end["status"] == "refused"
+    assert billed(home) == [60]
 
 
 @pytest.mark.parametrize("bound", ["spend_limit", "budget"])
@@ -118,9 +121,12 @@ def test_parallel_calls_pass_a_limit_by_one_surprise_and_the_run_fails_aloud(
     shop["spend_limit"] = 0 if budgets else 100
     home.job(model=scripted(calls, "My answer.").entry(), shop=shop, budgets=budgets, **hook.keys)
     run = home.run()
-    assert (len(home.bill), run.end["status"], run.stdout) == (2, "failed", "My answer.\n")
+    assert len(home.bill) == 2
+    assert run.end["status"] == "failed"
+    assert run.stdout == "My answer.\n"
     [passed] = run.named("limit_passed")
-    assert (passed["spent"], passed["spend_limit"]) == (151, 100)
+    assert passed["spent"] == 151
+    assert passed["spend_limit"] == 100
     assert any("limit passed" in each.json["title"] for each in hook.received)
 
 
@@ -128,7 +134,8 @@ def test_a_reported_path_that_results_lack_is_logged_once(home):
     shop = home.vendor(tool_costs={"create_image": {"credits": 20, "reported": "used"}})
     home.job(shop=shop, steps=steps(IMAGE, IMAGE))
     run = home.run()
-    assert (run.code, [each["path"] for each in run.named("reported_missing")]) == (0, ["used"])
+    assert run.code == 0
+    assert [each["path"] for each in run.named("reported_missing")] == ["used"]
 
 
 @pytest.mark.parametrize("parallel", [False, True])
@@ -140,7 +147,8 @@ def test_the_balance_stops_an_unlisted_tool_that_costs_something(home, scripted,
     model = scripted(calls, [IMAGE, ("check_balance", {})], "Done.")
     home.job(model=model.entry(), shop=shop, **hook.keys)
     run = home.run()
-    assert (sum(billed(home)), run.end["status"]) == (102, "failed")
+    assert sum(billed(home)) == 102
+    assert run.end["status"] == "failed"
     assert {each["reason"] for each in run.named("call_refused")} == {"balance"}
     assert "999898" in model.results()[-1]  # a free read-only tool still runs
     assert any("fell by 102 credits" in each.json["message"] for each in hook.received)
@@ -169,7 +177,9 @@ def test_a_call_that_the_server_turns_away_costs_nothing_and_may_be_repeated(hom
     model = scripted(calls, [image(n=n) for n in range(5)], "Done.")
     home.job(model=model.entry(), shop=home.http_vendor())
     run = home.run()
-    assert (run.code, len(home.bill), run.end["spend"]["shop"]["spent"]) == (0, 14, 100)
+    assert run.code == 0
+    assert len(home.bill) == 14
+    assert run.end["spend"]["shop"]["spent"] == 100
     assert all(words in model.results()[3] for words in ("cost nothing", "in 7 s", "slow down"))
 
 
@@ -179,7 +189,8 @@ def test_a_call_in_doubt_stays_charged_and_is_not_repeated(home, scripted):
     home.job(model=scripted(calls, calls, "Done.").entry(), shop=home.http_vendor(spend_limit=999))
     run = home.run()
     assert verdicts(run) == [20] * 6 + ["duplicate"] * 6
-    assert (len(home.bill), run.end["spend"]["shop"]["spent"]) == (6, 120)
+    assert len(home.bill) == 6
+    assert run.end["spend"]["shop"]["spent"] == 120
 
 
 def test_a_step_that_found_no_connection_is_free_and_is_sent_by_continue(home):
@@ -187,7 +198,8 @@ def test_a_step_that_found_no_connection_is_free_and_is_sent_by_continue(home):
     shop = home.http_vendor(f"--port={port}")
     home.job(shop=shop, steps=steps(image(n=1, then="stop_listening"), image(n=2)))
     first = home.run()
-    assert (first.code, first.end["spend"]["shop"]["spent"]) == (1, 20)
+    assert first.code == 1
+    assert first.end["spend"]["shop"]["spent"] == 20
     wait_for(lambda: not is_listening(port))
     home.http_vendor(f"--port={port}")
     assert home.run("--continue", first.end["run_id"]).end["spend"]["shop"]["spent"] == 40
@@ -214,7 +226,8 @@ def test_one_call_with_one_result_is_bought_five_times(home, scripted, keys, bou
 def test_polling_whose_result_changes_is_no_repeat(home, scripted):
     model = scripted([("check_balance", {"true_cost": 1})])
     home.job(model=model.entry(), shop=home.vendor(tool_costs={"check_balance": 1}), max_turns=8)
-    assert (home.run().end["refusals"], len(home.bill)) == (0, 8)
+    assert home.run().end["refusals"] == 0
+    assert len(home.bill) == 8
 
 
 def test_two_vendors_credits_stay_apart_under_one_usd_total(home, scripted):
@@ -227,7 +240,8 @@ def test_two_vendors_credits_stay_apart_under_one_usd_total(home, scripted):
     home.job(model=model.entry(), mcp_servers=servers)
     run = home.run()
     usd = model.billed + (20 + 1000) / type(model.billed)(100)
-    assert (run.end["usd"], run.end["unconverted"]) == (usd, ["c"])
+    assert run.end["usd"] == usd
+    assert run.end["unconverted"] == ["c"]
     rows = home.cli("audit", "--by=job", "--json").json
     assert [row["spent"] for row in rows if row["unit"] == "credits"] == [20, 20, 20]
     assert sum(row["usd"] or 0 for row in rows) == usd

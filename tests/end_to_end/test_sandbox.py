@@ -147,7 +147,9 @@ def test_a_run_stops_at_max_saved(home, result):
     home.config(max_saved="1MB")
     home.job(steps=steps(*[("get_status", {"n": n, **result}) for n in range(40)]))
     run = home.run()
-    assert (run.code, run.end["status"]) == (1, "failed") and "`max_saved`" in run.end["error"]
+    assert run.code == 1
+    assert run.end["status"] == "failed"
+    assert "`max_saved`" in run.end["error"]
     saved = sum(each.stat().st_size for each in home.folder(run).rglob("*") if each.is_file())
     assert 600_000 < saved <= 1_000_000
     assert len(home.bill) < 25
@@ -158,7 +160,8 @@ def test_a_job_can_raise_max_saved_and_go_on(home):
     calls = steps(*[image(n=n, image_bytes=400_000) for n in range(2)], shell("true"))
     home.job(steps=calls, max_saved="500kB")
     first = home.run()
-    assert (first.code, first.end["spend"]["shop"]["spent"]) == (1, 40)
+    assert first.code == 1
+    assert first.end["spend"]["shop"]["spent"] == 40
     home.job(steps=calls, max_saved="2MB")
     home.run("--continue", first.end["run_id"])
     assert [each["tool"] for each in home.bill].count("create_image") == 2
@@ -337,7 +340,8 @@ def test_a_link_in_the_runs_files_does_not_redirect_what_the_runner_saves(home, 
     plant = f"ln -s {config} ../../state/runs/$CRON_RUNNER_RUN_ID/files/001.png"
     home.job(steps=steps(shell(plant), image(image_bytes=10)))
     run = home.run()
-    assert (run.code, config.read_text()) == (0, "timezone: UTC\n")
+    assert run.code == 0
+    assert config.read_text() == "timezone: UTC\n"
     assert (home.folder(run) / "files/002.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -426,13 +430,16 @@ def test_an_argument_that_names_a_path_in_the_home_is_an_error_with_two_remedies
     shop = {"command": sys.executable, "args": ["tools/server.py", str(home.bill_path)]}
     home.job(shop=shop, steps=steps(IMAGE))
     check, run = home.cli("check"), home.run()
-    assert (check.code, run.code) == (2, 2) and "starts in work/job" in run.end["error"]
+    assert check.code == 2
+    assert run.code == 2
+    assert "starts in work/job" in run.end["error"]
     if remedy == "cwd":
         shop |= line_to_write(check.stderr)
     else:
         shop["args"][0] = re.search(r'write "(.+?)"', check.stderr)[1]
     home.job(shop=shop, steps=steps(IMAGE))
-    assert (home.run().code, len(home.bill)) == (0, 1)
+    assert home.run().code == 0
+    assert len(home.bill) == 1
 
 
 @pytest.mark.parametrize("source", ["included file", "package"])
@@ -465,6 +472,7 @@ def test_without_landlock_check_says_so_and_servers_start_with_an_event(home):
     home.job(steps=steps(shell("cat ../../jobs/job.yaml")))
     check, run = home.cli("check"), home.run()
     assert check.code == 0 and "no sandbox" in check.stderr and "Landlock" in check.stderr
-    assert (run.code, len(run.named("sandbox_unavailable"))) == (0, 1)
+    assert run.code == 0
+    assert len(run.named("sandbox_unavailable")) == 1
     home.job(shop=home.vendor(sandbox=False), steps=steps(IMAGE))
     assert not home.run().named("sandbox_unavailable")

@@ -175,7 +175,8 @@ def test_a_continued_run_posts_to_the_same_address(home, refused_once, base_path
     model, flags = refused_once(base_path, api)
     before = len(model.received)
     run = home.run(*flags)
-    assert (run.code, {each.path for each in model.received}) == (0, {path})
+    assert run.code == 0
+    assert {each.path for each in model.received} == {path}
     assert len(model.received) > before
     written = everything_written(home, run)
     assert KEY not in written and "hunter22" not in written
@@ -187,5 +188,6 @@ def test_a_key_that_only_the_flag_held_is_asked_for_again(home, refused_once, qu
     stopped = home.run(*flags)
     assert stopped.code == 2 and "give --base-url again" in stopped.stderr
     run = home.run(*flags, "--base-url", f"{model.url}/v1?{query}")
-    assert (run.code, model.received[-1].path) == (0, f"/v1/chat/completions?{query}")
+    assert run.code == 0
+    assert model.received[-1].path == (f"/v1/chat/completions?{query}")
     assert query not in everything_written(home, run)

@@ -34,7 +34,8 @@ def test_an_sdk_server_works_under_a_limit_on_old_and_new_protocols(home, transp
     for runs, protocol in enumerate(["legacy", "stateless"], start=1):
         home.job(shop=shop | TERMS | {"protocol": protocol}, steps=steps(*[IMAGE] * 6))
         run = home.run()
-        assert (run.code, len(home.bill)) == (3, 5 * runs), run.stderr
+        assert run.code == 3, run.stderr
+        assert len(home.bill) == 5 * runs, run.stderr
 
 
 def test_a_server_that_exits_on_the_new_probe_works_by_default(home):
@@ -58,7 +59,8 @@ def test_an_http_server_that_dies_inside_a_call_ends_the_call(home, scripted):
     model = scripted([image(fault="die")], [image(n=1)], [image(n=2)], "It died.")
     home.job(model=model.entry(), shop=home.http_vendor())
     run = home.run()
-    assert (run.code, len(home.bill)) == (0, 1)
+    assert run.code == 0
+    assert len(home.bill) == 1
     assert run.named("call_finished", server="shop")[0]["outcome"] == "unknown"
     assert run.named("call_rejected", reason="server_dead")
 
@@ -101,7 +103,8 @@ def test_a_named_server_that_cannot_be_used_fails_the_run_before_any_request(
     model = scripted("I will improvise.")
     home.job(model=model.entry(), shop=home.vendor() | change)
     run = home.run()
-    assert (run.code, model.requests) == (1, [])
+    assert run.code == 1
+    assert model.requests == []
     assert said in run.end["error"] and said in run.named("server_skipped")[0]["error"]
 
 
@@ -113,7 +116,9 @@ def test_a_job_that_names_no_server_uses_those_that_load(home, scripted):
     home.config(model=model.entry(), mcp_servers={"shop": home.vendor(), "bad": bad, "off": off})
     home.write("jobs/job.yaml", "prompt: Go.")
     run = home.run()
-    assert (run.code, len(home.bill), started.exists()) == (0, 1, False)
+    assert run.code == 0
+    assert len(home.bill) == 1
+    assert not started.exists()
     assert [each["server"] for each in run.named("server_skipped")] == ["bad"]
     system = model.requests[0]["messages"][0]["content"]
     assert all(
@@ -169,22 +174,22 @@ def test_images_and_long_text_go_to_disk_and_the_model_gets_their_paths(home, sc
     )
     home.job(model=model.entry())
     picture, text = sorted((home.folder(home.run()) / "files").iterdir())
-    assert (picture.suffix, picture.stat().st_size, text.stat().st_size) == (
-        ".png",
-        2_000_004,
-        300_000,
-    )
+    assert picture.suffix == ".png"
+    assert picture.stat().st_size == 2_000_004
+    assert text.stat().st_size == 300_000
     told = model.results()
     assert told[0].count(str(picture)) == 2 and len(told[0]) < 1000
     assert str(text) in told[1] and len(told[1]) < 51_000
-    assert (json.loads(told[2]), told[3]) == (odd["content"][0], "done")
+    assert json.loads(told[2]) == odd["content"][0]
+    assert told[3] == "done"
 
 
 @pytest.mark.parametrize("kind", ["vendor", "http_vendor"])
 def test_a_result_past_the_size_limit_is_refused_and_stays_charged(home, kind):
     home.job(shop=getattr(home, kind)(), steps=steps(image(size=33 * 2**20)))
     run = home.run()
-    assert (run.code, run.end["spend"]["shop"]["spent"]) == (1, 20)
+    assert run.code == 1
+    assert run.end["spend"]["shop"]["spent"] == 20
     assert "over 32 MiB" in run.stdout
 
 

@@ -27,12 +27,11 @@ def test_a_slot_runs_once_and_a_wakeup_with_nothing_due_logs_nothing(home, wake,
     home.config(**store_keys)
     home.job(steps=steps(IMAGE), schedule="0 * * * *")
     early, due, again = wake("02:30"), wake("03:01:30"), wake("03:01:45")
-    assert [(run.code, bool(run.stderr)) for run in (early, due, again)] == [
-        (75, False),
-        (0, True),
-        (75, False),
-    ]
-    assert (slots(home.logged("run_started")), len(home.bill)) == (["03:00"], 1)
+    assert early.code == again.code == 75
+    assert early.stderr == again.stderr == ""
+    assert due.code == 0 and due.stderr
+    assert slots(home.logged("run_started")) == ["03:00"]
+    assert len(home.bill) == 1
 
 
 def test_after_an_outage_one_slot_is_caught_up_and_the_rest_are_missed(home, wake, web, store_keys):
@@ -41,17 +40,13 @@ def test_after_an_outage_one_slot_is_caught_up_and_the_rest_are_missed(home, wak
     home.job(steps=steps(IMAGE), schedule="0 * * * *", catch_up="30m")
     wake("02:30")
     late = wake("05:20")
-    assert (late.code, slots(late.named("run_started")), slots(late.named("slot_missed"))) == (
-        0,
-        ["05:00"],
-        ["03:00", "04:00"],
-    )
+    assert late.code == 0
+    assert slots(late.named("run_started")) == ["05:00"]
+    assert slots(late.named("slot_missed")) == ["03:00", "04:00"]
     too_late = wake("06:40")
-    assert (too_late.code, slots(too_late.named("slot_missed")), len(home.bill)) == (
-        75,
-        ["06:00"],
-        1,
-    )
+    assert too_late.code == 75
+    assert slots(too_late.named("slot_missed")) == ["06:00"]
+    assert len(home.bill) == 1
     assert "Missed slots: 2" in hook.received[0].json["message"]
 
 
@@ -84,12 +79,11 @@ def test_after_a_kill_the_next_slot_runs_and_the_old_run_reads_interrupted(
     process.kill()
     process.wait()
     home.job(steps=steps(IMAGE), schedule="* * * * *")
-    assert (busy.code, slots(wake("03:01:30").named("run_started"))) == (75, ["03:01"])
-    history = [
-        (run["status"], run["spend"].get("shop", {}).get("spent"))
-        for run in home.cli("runs", "--json").json
-    ]
-    assert history == [("ok", 20), ("skipped", None), ("interrupted", 20)]
+    assert busy.code == 75
+    assert slots(wake("03:01:30").named("run_started")) == ["03:01"]
+    history = home.cli("runs", "--json").json
+    assert [run["status"] for run in history] == ["ok", "skipped", "interrupted"]
+    assert [run["spend"].get("shop", {}).get("spent") for run in history] == [20, None, 20]
 
 
 def test_a_job_paused_while_it_runs_makes_no_further_paid_call(home):
@@ -99,7 +93,9 @@ def test_a_job_paused_while_it_runs_makes_no_further_paid_call(home):
     home.cli("pause", "job")
     home.release()
     run = home.finish(process)
-    assert (run.end["status"], len(home.bill), home.run().code) == ("interrupted", 1, 75)
+    assert run.end["status"] == "interrupted"
+    assert len(home.bill) == 1
+    assert home.run().code == 75
 
 
 def test_slots_inside_a_pause_are_neither_caught_up_nor_missed(home, wake, set_clock):
@@ -109,7 +105,8 @@ def test_slots_inside_a_pause_are_neither_caught_up_nor_missed(home, wake, set_c
     set_clock("2027-05-01T05:10Z")
     assert home.cli("unpause", "job").code == 1
     home.cli("unpause", "--all")
-    assert (wake("05:20").stderr, wake("06:00").code) == ("", 0)
+    assert wake("05:20").stderr == ""
+    assert wake("06:00").code == 0
 
 
 def test_a_schedule_edited_after_its_timer_was_made_is_reported(home, wake):
@@ -120,7 +117,8 @@ def test_a_schedule_edited_after_its_timer_was_made_is_reported(home, wake):
     edited = datetime.fromisoformat("2027-05-01T02:30Z").timestamp()
     os.utime(path, (edited, edited))
     run = wake("03:20")
-    assert (slots(run.named("run_started")), run.named("slot_missed")) == (["03:00"], [])
+    assert slots(run.named("run_started")) == ["03:00"]
+    assert run.named("slot_missed") == []
     assert "systemd install" in run.named("timer_stale")[0]["message"]
     assert wake("04:10").stderr == ""
 
@@ -162,7 +160,8 @@ def test_a_webhook_that_never_answers_does_not_change_the_run(home, web):
     hook = web(lambda _: HANG)
     home.job(steps=steps(IMAGE), notify={"urls": [f"json://{hook.address}"]}, ping_url=hook.url)
     run = home.run()
-    assert (run.code, run.end["status"]) == (0, "ok")
+    assert run.code == 0
+    assert run.end["status"] == "ok"
     assert {each["channel"] for each in run.named("notice_failed")} == {"json", "ping"}
 
 

@@ -20,7 +20,8 @@ def analyze(*arguments):
 
 def assert_sound(folder):
     verdict = analyze("verify", "--recursive-errors=no", "--man=no", *folder.iterdir())
-    assert (verdict.returncode, verdict.stderr) == (0, "")
+    assert verdict.returncode == 0
+    assert verdict.stderr == ""
     for service in folder.glob("*.service"):
         report = analyze("security", "--offline=true", service).stdout
         assert float(re.search(r"exposure level for .*: (\d+\.\d)", report)[1]) <= 2.0
@@ -51,7 +52,9 @@ def test_a_unit_finds_the_shells_commands_and_holds_no_secret(home, tmp_path):
     environment["CREDENTIALS_DIRECTORY"] = str(home.write("credentials/SHELL_KEY", "sk-1").parent)
     command = re.search("ExecStart=(.*)", unit)[1].split()
     run = subprocess.run(command, env=environment, cwd="/", capture_output=True, text=True)
-    assert (run.returncode, len(home.bill), home.logged("timer_stale")) == (0, 1, [])
+    assert run.returncode == 0
+    assert len(home.bill) == 1
+    assert home.logged("timer_stale") == []
 
 
 def test_installing_again_brings_the_units_in_line_with_the_jobs(home, tmp_path):
@@ -67,7 +70,8 @@ def test_installing_again_brings_the_units_in_line_with_the_jobs(home, tmp_path)
     dropped = home.job("dropped", steps=steps(IMAGE), schedule="@daily")
     assert home.cli("systemd", "install", "--user").code == 0
     [credential] = tmp_path.glob("cron-runner/*/KEY")
-    assert (credential.read_text(), credential.stat().st_mode & 0o777) == ("sk-1234", 0o600)
+    assert credential.read_text() == "sk-1234"
+    assert credential.stat().st_mode & 0o777 == 0o600
     (units / "cron-runner-foreign.timer").write_text("# Someone else's")
     dropped.unlink()
     home.job("kept", shop=home.vendor(env={"K": "${KEY}"}), steps=steps(IMAGE), schedule="@hourly")
