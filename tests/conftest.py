@@ -78,6 +78,10 @@ def set_clock(home, tmp_path):
     """Sets the wall clock of the commands that the home starts from now on."""
     shift = tmp_path / "clock"
     home.env |= {"PYTHONPATH": str(ROOT / "tests/rig/clock"), "CLOCK_SHIFT_FILE": str(shift)}
-    return lambda moment: shift.write_text(
-        str(datetime.fromisoformat(moment).timestamp() - time.time())
-    )
+
+    def set_to(moment):
+        draft = shift.with_suffix(".draft")  # a process that is starting must never read half
+        draft.write_text(str(datetime.fromisoformat(moment).timestamp() - time.time()))
+        draft.rename(shift)
+
+    return set_to

@@ -130,7 +130,9 @@ def test_the_daemon_notices_a_suspend(home, set_clock):
     wait_for(lambda: "serve_started" in news(home))
     set_clock("2027-05-01T05:20Z")
     daemon.send_signal(signal.SIGUSR1)
+    # A scheduler thread that starts late reads the new time, and wakes the job by itself.
+    wait_for(lambda: "clock_stepped" in news(home))
     wait_for(lambda: home.logged("run_finished"))
     stop(daemon)
-    assert len(home.bill) == 1
-    assert len(home.logged("slot_missed")) == 2
+    assert len(home.bill) == 1, news(home)
+    assert [each["slot"][11:16] for each in home.logged("slot_missed")] == ["03:00", "04:00"]
