@@ -1,4 +1,4 @@
-"""A scripted model that speaks all three APIs and keeps its own count of the tokens it bills.
+"""A scripted model that speaks all three APIs, streamed or not, and keeps its own count of the tokens it bills.
 
 A script is a list of turns, the last of which repeats. A turn is the final text, or a list of
 (tool, arguments) calls. The turn played is the number of the model's own turns in the request, so
@@ -6,12 +6,16 @@ any number of runs can share one endpoint.
 """
 
 import json
+import threading
 from decimal import Decimal
 
+from tests.rig.streams import events_of
 from tests.rig.web import HANG, HANG_UP, Web
 
 PRICE = {"input_per_mtok": 3, "output_per_mtok": 15}
 CUT_OFF = "answer as scripted, but as a reply that ran out of tokens"
+CUT_STREAM = "stream half of the reply, and hang up"
+APIS = {"completions": "chat", "responses": "responses", "messages": "messages"}
 
 
 class ScriptedModel(Web):
@@ -22,6 +26,7 @@ class ScriptedModel(Web):
         self.faults = iter(faults)
         self.is_wordy = is_wordy
         self.billed = Decimal(0)
+        self._billing = threading.Lock()
 
     @property
     def requests(self):
@@ -41,12 +46,13 @@ class ScriptedModel(Web):
         return self.script
 
     def bill(self, body, usd):
-        self.billed += usd
+        with self._billing:
+            self.billed += usd
 
     def respond(self, request):
         body = request.json
         fault = self.fault_for(body)
-        if fault not in (None, HANG, HANG_UP, CUT_OFF):
+        if fault not in (None, HANG, HANG_UP, CUT_OFF, CUT_STREAM):
             return fault
         cap = next((body[key] for key in body if key.startswith("max_")), 50)
         tokens = len(request.body) // 4, cap if self.is_wordy else min(cap, 50)
@@ -58,7 +64,7 @@ class ScriptedModel(Web):
             each.get("role") == "assistant" or each.get("type") == "reasoning" for each in history
         )
         turn = script[min(number, len(script) - 1)]
-        offered = [each.get("function", each)["name"] for each in body.get("tools", [])]
+        offered = [each.get("function", each).get("name", "") for each in body.get("tools", [])]
         calls = [
             (
                 f"call_{number}_{index}",
@@ -67,9 +73,13 @@ class ScriptedModel(Web):
             )
             for index, (tool, arguments) in enumerate([] if isinstance(turn, str) else turn)
         ]
-        render = {"completions": _chat, "responses": _responses, "messages": _messages}
-        reply = render[request.path.rpartition("/")[2]]
-        return reply(None if calls else turn, calls, *tokens, fault == CUT_OFF)
+        api = APIS[request.path.partition("?")[0].rpartition("/")[2]]
+        render = {"chat": _chat, "responses": _responses, "messages": _messages}[api]
+        reply = render(None if calls else turn, calls, *tokens, fault == CUT_OFF)
+        if not body.get("stream"):
+            return HANG_UP if fault == CUT_STREAM else reply
+        events = list(events_of(api, reply, body))
+        return iter([*events[: len(events) // 2], HANG_UP] if fault == CUT_STREAM else events)
 
 
 def _text(arguments):
@@ -117,6 +127,10 @@ def _responses(text, calls, tokens_in, tokens_out, is_cut_off):
             }
         )
     return {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 0,
+        "model": "scripted",
         "status": "incomplete" if is_cut_off else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if is_cut_off else None,
         "output": output,
@@ -131,6 +145,10 @@ def _messages(text, calls, tokens_in, tokens_out, is_cut_off):
     ]
     content += [] if calls else [{"type": "text", "text": text}]
     return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "scripted",
         "content": content,
         "stop_reason": "max_tokens" if is_cut_off else "tool_use" if calls else "end_turn",
         "usage": {"input_tokens": tokens_in, "output_tokens": tokens_out},

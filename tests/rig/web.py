@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -23,7 +24,9 @@ class Received:
 
 
 class Web(ThreadingHTTPServer):
-    """`respond` returns a document, (status, document), (status, document, headers) or a fault."""
+    """`respond` returns a document, (status, document), (status, document, headers), a fault, or
+    an iterator of server-sent events as bytes, among which a fault may be.
+    """
 
     request_queue_size = 256
     keeps_requests = True
@@ -68,9 +71,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.received.append(request)
         reply = self.server.respond(request)
         if reply in (HANG, HANG_UP):
-            self.server.closing.wait(120 if reply == HANG else 0)
-            self.close_connection = True
-            return
+            return self._fail(reply)
+        if isinstance(reply, Iterator):
+            return self._stream(reply)
         status, document, more = (*reply, {})[:3] if isinstance(reply, tuple) else (200, reply, {})
         body = document if isinstance(document, bytes) else json.dumps(document).encode()
         self.send_response(status)
@@ -81,6 +84,21 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     do_GET = do_DELETE = do_POST
+
+    def _stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for event in events:
+            if event in (HANG, HANG_UP):
+                return self._fail(event)
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _fail(self, fault):
+        self.server.closing.wait(120 if fault == HANG else 0)
+        self.close_connection = True
 
     def log_message(self, *_):
         pass
