@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -56,12 +55,12 @@ async def serving(
         proxy_headers=False,
         timeout_keep_alive=86400,  # or a request could race with the closing of its connection
     )
-    state, listener = ServerState(), socket.create_server(("127.0.0.1", 0))
+    state = ServerState()
     server = await asyncio.get_running_loop().create_server(
-        lambda: _Protocol(config, state, {}), sock=listener, backlog=MAX_CONNECTIONS
+        lambda: _Protocol(config, state, {}), "127.0.0.1", 0, backlog=MAX_CONNECTIONS
     )
     try:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         _disconnect(server, state)
         if state.tasks:
             await asyncio.wait(state.tasks)

@@ -33,7 +33,7 @@ def under_two_budgets(home, model):
     """A listed model, priced by genai-prices, and a limit on everything."""
     shop = home.vendor(spend_limit=10**6, usd_per_unit=0.001, supports_parallel_tool_calls=True)
     budgets = [{"server": "shop", "limit": 10**9, "per": "month"}, {"limit": 10**6, "per": "day"}]
-    entry = {"name": "claude-sonnet-4-5", "base_url": f"{model.url}/v1", "spend_limit": 1000}
+    entry = {"name": "claude-sonnet-5-5", "base_url": f"{model.url}/v1", "spend_limit": 1000}
     home.config(mcp_servers={"shop": shop}, budgets=budgets, model=entry)
     home.job(mcp_servers=["shop"], max_turns=10_000)
 
