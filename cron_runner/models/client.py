@@ -11,7 +11,7 @@ from cron_runner.config.resolve.model import Model
 from cron_runner.models.conversation import APIS
 from cron_runner.models.streams import Lines, event_in, require_small
 from cron_runner.models.turns import ModelError, Outgoing, Reply, Sink
-from cron_runner.network import NO_CONNECTION, tls_for
+from cron_runner.network import NEVER_PROXIED, NO_CONNECTION, tls_for
 from cron_runner.redaction import Secrets
 from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import amount_at, look_up
@@ -35,6 +35,7 @@ class ModelClient:
             timeout=httpx2.Timeout(model.timeout, connect=min(model.timeout / 2, 15), pool=None),
             limits=httpx2.Limits(max_connections=None),
             verify=tls_for(model.base_url),
+            mounts=NEVER_PROXIED,
         )
 
     async def aclose(self) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 import httpx2
 from mcp.client.oauth import ClientCredentialsAuth
 
+from cron_runner.network import NEVER_PROXIED
+
 _METADATA = "/.well-known/oauth-protected-resource"
 
 
@@ -14,7 +16,7 @@ async def client_credentials(
     url: str, oauth: Mapping[str, Any], tls: ssl.SSLContext
 ) -> httpx2.Auth:
     def new_client() -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(verify=tls, timeout=30)
+        return httpx2.AsyncClient(verify=tls, mounts=NEVER_PROXIED, timeout=30)
 
     async with new_client() as client:
         issuer = oauth.get("issuer") or await _issuer(client, httpx2.URL(url))

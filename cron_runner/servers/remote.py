@@ -14,7 +14,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from cron_runner.config.schema.servers import Server
-from cron_runner.network import tls_for
+from cron_runner.network import NEVER_PROXIED, tls_for
 from cron_runner.servers.delivery import note_response
 from cron_runner.servers.launch import ServerError
 from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
@@ -95,6 +95,7 @@ async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> Asyn
         headers={"Accept-Encoding": "identity", **entry.headers},
         auth=auth,
         verify=tls,
+        mounts=NEVER_PROXIED,
         timeout=httpx2.Timeout(None, connect=entry.connect_timeout),  # each call has its own
         max_redirects=3,
         event_hooks={"request": [hooks.before], "response": [hooks.after]},
