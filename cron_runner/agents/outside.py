@@ -4,6 +4,8 @@ import base64
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from cron_runner.agents import prompts
 from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.tool_calls import render_block
@@ -19,16 +21,25 @@ _AS_SENT: dict[str, Any] = {"mode": "json", "by_alias": True, "exclude_none": Tr
 
 def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint:
     """Offer each tool as SERVER__TOOL, and keep what it returns in the run's folder."""
+    # Given structured content, Claude Code drops the text beside it, and Codex the images too.
+    drops_content = bool(plan.agent and plan.agent.entry.kind != "command")
 
     def record(name: str, arguments: Any, result: ToolResult) -> Message:
-        parts = [render_block(block, folder.save, {}) for block in result.blocks]
+        paths: dict[str, str] = {}
+        parts = [render_block(block, folder.save, paths) for block in result.blocks]
         folder.note("call", name=name, arguments=arguments, outcome=result.outcome, parts=parts)
         content = [_masked(block.model_dump(**_AS_SENT), folder.secrets) for block in result.blocks]
         for block, part in zip(content[:], parts, strict=False):
             if "data" in block or "blob" in block.get("resource", ()):  # say where it was saved
                 content.append({"type": "text", "text": part})
         reply = {"content": content, "isError": result.outcome != "ok"}
-        if isinstance(result.structured, dict):
+        has_files = len(content) > len(parts)
+        if result.structured and has_files and drops_content:
+            text = msgspec.json.encode(folder.secrets.scrub_json(result.structured)).decode()
+            for encoded, path in paths.items():
+                text = text.replace(encoded, path)
+            content.append({"type": "text", "text": text})
+        elif isinstance(result.structured, dict):
             reply["structuredContent"] = folder.secrets.scrub_json(result.structured)
         return reply
 
