@@ -65,21 +65,31 @@ def _claude(program: AgentProgram, plan: Plan, wiring: Wiring) -> Settings:
     arguments = [
         *("--print", "--no-session-persistence", "--setting-sources", ""),
         *("--mcp-config", str(wiring.mcp_config), "--strict-mcp-config"),
+        *(f"--add-dir={folder}" for folder in _instruction_folders(program.cwd)),
         f"--allowedTools=mcp__{SERVER},{_CLAUDE_TOOLS}",
     ]
     env = {
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        # With no settings, only the CLAUDE.md of an added folder is read.
+        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
         "DISABLE_AUTOUPDATER": "1",
         "ENABLE_TOOL_SEARCH": "false",  # or a paid turn goes on finding the job's tools
         "MCP_TOOL_TIMEOUT": str(min(int(plan.job.entry.timeout * 1000), 2**31 - 1)),
     }
+    env |= _settings_folder("CLAUDE_CONFIG_DIR", program, wiring)
     if program.model_name:
         arguments.append(f"--model={program.model_name}")
     if plan.model:
         arguments.append("--disallowedTools=WebSearch")  # which is billed apart from tokens
         env["CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST"] = "1"
-        env["CLAUDE_CONFIG_DIR"] = str(wiring.folder)
     return arguments, env
+
+
+def _instruction_folders(cwd: Path) -> list[Path]:
+    """List the folders whose CLAUDE.md applies in `cwd`, outermost first."""
+    cwd = cwd.resolve()
+    above = [each for each in reversed(cwd.parents) if os.path.isfile(each / "CLAUDE.md")]
+    return [*above, cwd]
 
 
 def _codex(program: AgentProgram, plan: Plan, wiring: Wiring) -> Settings:
@@ -89,14 +99,16 @@ def _codex(program: AgentProgram, plan: Plan, wiring: Wiring) -> Settings:
         f"mcp_servers.{SERVER}.required": True,
         f"mcp_servers.{SERVER}.default_tools_approval_mode": "approve",
         f"mcp_servers.{SERVER}.tool_timeout_sec": plan.job.entry.timeout,
+        "approval_policy": "never",  # as nobody is there to ask
+        # Each of these three can add a server.
         "features.plugins": False,
+        "features.apps": False,
+        "features.skill_mcp_dependency_install": False,
         "features.unbounded_connection_retries": False,
         "check_for_update_on_startup": False,
         "analytics.enabled": False,
     }
-    env = {}
     if plan.model:
-        env["CODEX_HOME"] = str(wiring.folder)
         settings |= {
             "model_provider": SERVER,
             f"model_providers.{SERVER}.name": SERVER,
@@ -113,4 +125,12 @@ def _codex(program: AgentProgram, plan: Plan, wiring: Wiring) -> Settings:
     arguments.append(f"--sandbox={sandbox}")
     for key, value in settings.items():
         arguments += ["-c", f"{key}={json.dumps(value)}"]
-    return arguments, env
+    return arguments, _settings_folder("CODEX_HOME", program, wiring)
+
+
+def _settings_folder(variable: str, program: AgentProgram, wiring: Wiring) -> dict[str, str]:
+    """Name an empty folder, or with `login` the user's own, which holds the login."""
+    if not program.entry.login:
+        return {variable: str(wiring.folder)}
+    own = program.entry.env.get(variable) or os.environ.get(variable)
+    return {variable: own} if own else {}
