@@ -5,8 +5,10 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal
 NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 	@modelcontextprotocol/server-filesystem@2026.8.31 firecrawl-mcp@3.22.4 \
 	@meshy-ai/meshy-mcp-server@0.5.2 tavily-mcp@0.2.22
+NPM_AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
+NPM_INSTALL := npm install --no-audit --no-fund --ignore-scripts --loglevel error
 
-.PHONY: demo test test-all lint chaos power-cuts bench npm-servers units
+.PHONY: demo test test-all lint chaos power-cuts bench npm-servers real-agents units
 
 # Exit code 3 says that a call was refused, which is what the demo is there to show.
 demo: .venv/.installed
@@ -34,7 +36,10 @@ bench: .venv/.dev .cache/openai-agents/.installed .cache/pydantic-ai/.installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 npm-servers:
-	npm install --prefix .cache/npm --no-audit --no-fund --ignore-scripts --loglevel error $(NPM_SERVERS)
+	$(NPM_INSTALL) --prefix .cache/npm $(NPM_SERVERS)
+
+real-agents: .cache/openai-agents/.installed
+	$(NPM_INSTALL) --prefix .cache/agents $(NPM_AGENTS)
 
 units: .venv/.dev
 	$(BIN)/python -m tests.rig.ready_made
@@ -50,7 +55,7 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ .venv/.installed
 
-.cache/openai-agents/.installed: PEER := openai-agents
+.cache/openai-agents/.installed: PEER := openai-agents==0.30.0
 .cache/pydantic-ai/.installed: PEER := 'pydantic-ai-slim[openai,mcp]'
 .cache/%/.installed:
 	$(PYTHON) -m venv $(@D)
