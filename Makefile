@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # More workers than cores, because many tests wait. With .pyc files, each worker starts sooner.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 4 --dist worksteal
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 5 --dist worksteal
 NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 	@modelcontextprotocol/server-filesystem@2026.8.31 firecrawl-mcp@3.22.4 \
 	@meshy-ai/meshy-mcp-server@0.5.2 tavily-mcp@0.2.22

@@ -250,6 +250,7 @@ def test_a_model_that_lost_its_transcript_cannot_buy_the_same_again(home, script
     assert "results were lost" in model.requests[-1]["messages"][1]["content"]
 
 
+@pytest.mark.slow
 def test_adjust_gives_back_a_mistyped_price_on_the_day_that_it_was_charged(
     home, set_clock, store_keys
 ):

@@ -79,6 +79,7 @@ def test_calls_run_again_when_the_day_ends_in_the_configs_zone(home, set_clock):
     assert home.logged("call_refused")[0]["resets_at"] == "2027-05-02T00:00:00+09:00"
 
 
+@pytest.mark.slow
 def test_a_job_that_spends_and_fails_every_minute_is_stopped_and_then_paused(home, set_clock, web):
     hook, failing = web(), steps(("animate", {}), ("animate", {}), ("animate", {"fault": "error"}))
     under_budget(home, limit=300, per="day", notify={"urls": [f"json://{hook.address}"]})

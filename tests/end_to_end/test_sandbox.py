@@ -232,7 +232,9 @@ def furnish(home):
 
 
 @pytest.mark.parametrize("sandbox", [True, False])
-@pytest.mark.parametrize("is_served", [False, True], ids=["by hand", "under serve"])
+@pytest.mark.parametrize(
+    "is_served", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["by hand", "under serve"]
+)
 def test_a_shell_reaches_no_protected_file(owned_home, landlock, is_served, sandbox):
     """With `sandbox: false` every way must work, or its failure would prove nothing."""
     home, top = owned_home, owned_home.path.parent
@@ -360,7 +362,11 @@ def test_precheck_and_verify_are_outside_the_sandbox(home):
 # Errors
 
 
-@pytest.mark.parametrize("is_in_a_call", [False, True], ids=["at the start", "in a call"])
+@pytest.mark.parametrize(
+    "is_in_a_call",
+    [False, pytest.param(True, marks=pytest.mark.slow)],
+    ids=["at the start", "in a call"],
+)
 @pytest.mark.parametrize(
     ("script", "keys", "line"),
     [

@@ -20,7 +20,9 @@ TERMS = {"tool_costs": {"create_image": 20}, "spend_limit": 100}
 OAUTH = {"auth": "oauth", "oauth": {"client_id": "me", "client_secret": "open-sesame"}}
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+@pytest.mark.parametrize(
+    "transport", ["stdio", "http", pytest.param("sse", marks=pytest.mark.slow)]
+)
 def test_an_sdk_server_works_under_a_limit_on_old_and_new_protocols(home, transport):
     shop = {"command": sys.executable, "args": [SDK_VENDOR, str(home.bill_path), "stdio"]}
     if transport != "stdio":

@@ -159,6 +159,7 @@ def test_an_https_model_is_reached_through_the_systems_authorities(home, authori
     assert run.end["spend"]["model"]["spent"] == model.billed > 0
 
 
+@pytest.mark.slow
 def test_a_model_from_an_unknown_authority_gets_no_key_and_costs_nothing(home, authority, scripted):
     model = scripted("Never said.", tls=authority.issue("model").server_context())
     home.job(model=model.entry(api_key="sk-model-77aa01"), mcp_servers=[])

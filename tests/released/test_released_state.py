@@ -9,6 +9,8 @@ from tests.released import saved
 from tests.released.saved import released_totals, totals
 from tests.rig.home import Home
 
+pytestmark = pytest.mark.slow
+
 NOW = "2027-05-03T03:01Z"
 """Still on time for the slot of 03:00, so that only its claim keeps it from running again."""
 NEXT_SLOT = "2027-05-03T04:00Z"
