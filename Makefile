@@ -32,7 +32,7 @@ chaos: .venv/.dev
 power-cuts: .venv/.dev
 	$(BIN)/python -m tests.power --guest .cache/guest $(ARGS)
 
-bench: .venv/.dev .cache/openai-agents/.installed .cache/pydantic-ai/.installed
+bench: .venv/.dev $(patsubst %,.cache/%/.installed,openai-agents pydantic-ai mcp-proxy litellm)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 npm-servers:
@@ -57,6 +57,8 @@ $(BIN)/python:
 
 .cache/openai-agents/.installed: PEER := openai-agents==0.30.0
 .cache/pydantic-ai/.installed: PEER := 'pydantic-ai-slim[openai,mcp]'
+.cache/mcp-proxy/.installed: PEER := mcp-proxy
+.cache/litellm/.installed: PEER := 'litellm[proxy]'
 .cache/%/.installed:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q $(PEER)
