@@ -8,11 +8,14 @@ NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 NPM_AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
 NPM_INSTALL := npm install --no-audit --no-fund --ignore-scripts --loglevel error
 
-.PHONY: demo test test-all lint chaos power-cuts bench npm-servers real-agents units
+.PHONY: demo demo-agent test test-all lint chaos power-cuts bench npm-servers real-agents units
 
 # Exit code 3 says that a call was refused, which is what the demo is there to show.
 demo: .venv/.installed
 	@$(BIN)/run-job jobs/demo.yaml --log-format console; test $$? -eq 3
+
+demo-agent: .venv/.installed
+	@$(BIN)/run-job jobs/demo-agent.yaml --log-format console; test $$? -eq 3
 
 test: .venv/.dev
 	$(PYTEST) -m 'not slow' $(ARGS)
