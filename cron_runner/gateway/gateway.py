@@ -13,6 +13,7 @@ import anyio
 
 from cron_runner.config.plan import Plan
 from cron_runner.gateway.balances import Balances
+from cron_runner.gateway.demo import reachable
 from cron_runner.gateway.meter import Meter
 from cron_runner.gateway.model import MeteredModel
 from cron_runner.gateway.servers import Servers, connect
@@ -75,7 +76,8 @@ class Gateway:
             gateway = cls(plan, servers, meter, log)
             await stack.enter_async_context(gateway._balances.watching())
             if plan.model:
-                gateway.model = MeteredModel(plan.model, meter, secrets)
+                model = stack.enter_context(reachable(plan.model))
+                gateway.model = MeteredModel(model, meter, secrets)
                 stack.push_async_callback(gateway.model.aclose)
             yield gateway
 

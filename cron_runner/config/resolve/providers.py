@@ -39,6 +39,7 @@ PROVIDERS = {
     "deepseek": Provider("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), "chat", "deepseek"),
     "ollama": Provider("http://127.0.0.1:11434/v1", is_free=True),
     "llamacpp": Provider("http://127.0.0.1:8080/v1", is_free=True),
+    "demo": Provider("http://127.0.0.1/v1", is_free=True),  # each run serves its own
     "custom": Provider(""),
 }
 
