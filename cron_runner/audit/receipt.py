@@ -96,6 +96,11 @@ class Receipt:
         return any(line.outcome == "unknown" for line in self.calls)
 
     @property
+    def is_idle_gate(self) -> bool:
+        """Whether a client connected to the gate, and has made no paid call."""
+        return self.start.get("trigger") == "gate" and not any(line.cost for line in self.calls)
+
+    @property
     def limits_passed(self) -> list[str]:
         """The message of each `limit_passed`."""
         return [each["message"] for each in self.warnings if each["event"] == "limit_passed"]
@@ -114,7 +119,7 @@ class Receipt:
         lines = [*dict.fromkeys(self.refusals)][:5]
         for server, each in self.ledger.items():
             lines.append(f"Spent on {server}: {against(each.spent, each.limit, each.unit)}")
-        if self.total.usd:
+        if self.total.usd or self.total.is_unmetered:
             lines.append(f"Total: {self.total.describe()}")
         for (server, tool), count in self.unlisted.items():
             lines.append(f"Calls to {server}/{tool}, which has no price: {count}")
@@ -125,6 +130,7 @@ class Receipt:
         match event["event"]:
             case "run_started":
                 self.start = event
+                self.total.is_unmetered = bool(event.get("unmetered"))
                 for server, terms in event["limits"].items():
                     carried = Decimal(event.get("carried", {}).get(server, 0))
                     self.ledger[server] = _account(terms, carried)
@@ -168,7 +174,7 @@ class Receipt:
         self.end = event
         for server, figures in event["spend"].items():
             self.ledger[server] = _account(figures, Decimal(figures["spent"]))
-        self.total = Total(Decimal(event.get("usd", 0)))
+        self.total = Total(Decimal(event.get("usd", 0)), is_unmetered=self.total.is_unmetered)
         # An event with no `usd` has converted nothing.
         for server in event.get("unconverted", event["spend"]):
             account = self.ledger[server]

@@ -55,6 +55,7 @@ class Event(Head):
     taken: Decimal | None = None
     reason: str = ""
     status: str = ""
+    unmetered: bool = False
     by: str | None = None
     amount: Decimal | None = None
     spent: msgspec.Raw = _NULL

@@ -146,6 +146,8 @@ class Run:
         if pid_file:
             pid_file.release(is_finished=is_logged)
         self.result = result
+        if result.status == "ok" and self.receipt.is_idle_gate:
+            return  # clients connect each time that they start
         self._notifier.report(self.job, self.log, result, details)
 
     def _hear(self, event: Fields, line: bytes) -> None:
@@ -182,6 +184,7 @@ class Run:
             refusals=len(receipt.refusals),
             duration_ms=duration_ms,
             error=result.error,
+            **{"unmetered": True} if receipt.total.is_unmetered else {},
         )
         self.log.flush()
 

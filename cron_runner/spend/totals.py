@@ -4,6 +4,9 @@ from decimal import Decimal
 
 from cron_runner.spend.amounts import USD, ZERO, rounded
 
+UNMETERED = "tokens not metered"
+"""How every report marks a run whose agent used a login of its own."""
+
 
 def in_usd(amount: Decimal, unit: str, usd: Decimal | None) -> Decimal | None:
     """Return an amount's worth in USD, or None. `usd` is its worth at the server's rate, if any."""
@@ -23,8 +26,10 @@ def is_vendor_unit(unit: str) -> bool:
 class Total:
     """Spend in USD, and beside it each server's spend that has no rate."""
 
-    def __init__(self, usd: Decimal = ZERO) -> None:
+    def __init__(self, usd: Decimal = ZERO, *, is_unmetered: bool = False) -> None:
         self.usd = usd
+        self.is_unmetered = is_unmetered
+        """Whether it leaves out tokens that nobody here has counted."""
         self._unconverted: dict[tuple[str, str], Decimal] = {}
 
     def add(self, server: str, amount: Decimal, unit: str, usd: Decimal | None = None) -> None:
@@ -46,6 +51,9 @@ class Total:
 
     def describe(self) -> str:
         """Describe the total, as in `4.31 USD, plus 100 credits on meshy (no USD rate)`."""
+        return f"{self._amounts()}; {UNMETERED}" if self.is_unmetered else self._amounts()
+
+    def _amounts(self) -> str:
         converted = f"{rounded(self.usd)} {USD}"
         rest = " and ".join(
             f"{rounded(amount)} {unit} on {server}"

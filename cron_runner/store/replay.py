@@ -15,7 +15,9 @@ import msgspec
 
 from cron_runner.log.events import FORMAT_VERSION
 from cron_runner.log.reader import Head, Spend, decode_lines, is_sane
+from cron_runner.spend.amounts import plain
 from cron_runner.spend.terms import MODEL
+from cron_runner.spend.totals import UNMETERED
 from cron_runner.store import charges, pauses, runs, slots
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
@@ -43,6 +45,7 @@ class _Event(Head):
     limits: dict[str, msgspec.Raw] = {}
     status: str = ""
     spend: dict[str, Spend] = {}
+    unmetered: bool = False
 
     @property
     def at(self) -> datetime:
@@ -135,7 +138,9 @@ class Replay:
             case "run_finished":
                 paid = {name: each for name, each in event.spend.items() if each.spent}
                 answer = self._answer_of(event.run_id) if event.status == "ok" else None
-                spend = [(each.spent, each.unit) for each in paid.values()]
+                spend = ", ".join(f"{plain(each.spent)} {each.unit}" for each in paid.values())
+                if event.unmetered:
+                    spend = f"{spend}; {UNMETERED}" if spend else UNMETERED
                 runs.finish(store, event.run_id, event.status, spend, answer)
                 for server, account in paid.items():
                     charges.note_spender(store, job, server, account.unit, event.at)

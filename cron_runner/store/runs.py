@@ -1,11 +1,8 @@
 """The state of each run, and the answers that later runs build on."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from decimal import Decimal
 
-from cron_runner.spend.amounts import plain
 from cron_runner.store.database import Store
 
 RUNNING = "running"
@@ -38,15 +35,12 @@ def begin(store: Store, run_id: str, job: str, continues: str | None, now: datet
     )
 
 
-def finish(
-    store: Store, run_id: str, status: str, spend: Iterable[tuple[Decimal, str]], answer: str | None
-) -> None:
-    """Save the final status of a run that is marked running. `spend` has amounts and units."""
-    words = ", ".join(f"{plain(amount)} {unit}" for amount, unit in spend)
+def finish(store: Store, run_id: str, status: str, spend: str, answer: str | None) -> None:
+    """Save the final status of a run that is marked running. `spend` is in words."""
     kept = answer and answer[:MAX_ANSWER_LENGTH].replace("\0", "")
     store.run(
         "UPDATE runs SET status = ?, spend = ?, answer = ? WHERE run_id = ? AND status = ?",
-        *(status, words, kept, run_id, RUNNING),
+        *(status, spend, kept, run_id, RUNNING),
     )
 
 
