@@ -20,6 +20,8 @@ from cron_runner.state.directory import StateDir
 from cron_runner.store import pauses, runs
 from cron_runner.store.charges import Charges
 
+_START_KEYS = ("trigger", "agent", "model", "slot", "continues")
+
 
 class UnknownRun(Exception):
     """An id matches no run, or more than one."""
@@ -119,12 +121,13 @@ def run_json(receipt: Receipt) -> dict[str, Any]:
         "run_id": receipt.run_id,
         "job": receipt.job,
         "started": receipt.start.get("timestamp"),
-        **{key: receipt.start.get(key) for key in ("trigger", "model", "slot", "continues")},
+        **{key: receipt.start.get(key) for key in _START_KEYS},
         "status": receipt.shown_status,
         "duration_ms": receipt.duration_ms,
         "spend": {server: account.figures for server, account in receipt.ledger.items()},
         "usd": receipt.total.usd,
         "unconverted": receipt.total.unconverted_servers,
+        "unmetered": receipt.total.is_unmetered,
         "refusals": receipt.end.get("refusals"),
         "error": receipt.end.get("error"),
     }

@@ -20,6 +20,7 @@ MAX_REFUSALS = 200
 MAX_DOTS = 300
 MAX_BARS = 400
 OTHER_JOBS = "other jobs"
+_COUNTS = ("calls", "refusals", "unknown", "unmetered_runs")
 _AXIS_STEPS = [Decimal(step) for step in ("1", "1.5", "2", "3", "4", "6", "8", "10")]
 
 
@@ -79,7 +80,7 @@ def as_html(tally: Tally) -> str:
         days=days,
         colours={job: number for number, job in enumerate(jobs)},
         charts=[_chart(measure, rows, tools, days, jobs) for measure, rows in spend.items()],
-        counts={key: sum(row[key] for row in daily) for key in ("calls", "refusals", "unknown")},
+        counts={key: sum(row[key] for row in daily) for key in _COUNTS},
         limits=_limit_use(tally),
         vendors=tally.vendor_rows(),
         adjustments=sorted(tally.adjustments, key=itemgetter("timestamp"), reverse=True),

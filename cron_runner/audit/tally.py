@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from cron_runner.audit.listings import Row, adjustment_row, limit_rows, refusal_row, sane
 from cron_runner.log.reader import Event
-from cron_runner.spend.amounts import ZERO
+from cron_runner.spend.amounts import USD, ZERO
 from cron_runner.spend.terms import MODEL
 from cron_runner.spend.totals import Total, is_vendor_unit
 
@@ -41,10 +41,13 @@ class Scope:
         if self.jobs:
             events = [each for each in events if each.job in self.jobs]
         if self.servers:
+            has_model = MODEL in self.servers
             events = [
                 each
                 for each in events
-                if each.server in self.servers or each.event == "run_finished"
+                if each.server in self.servers
+                or each.event == "run_finished"
+                or (has_model and each.unmetered)
             ]
         return events
 
@@ -61,6 +64,7 @@ class _Sums:
     """Over the events that carry `usd`."""
     without_usd: Decimal = ZERO
     """The cost of those that do not."""
+    unmetered_runs: int = 0
 
     def add_cost(self, event: Event) -> Decimal:
         """Count the event towards the USD figures, and return its cost."""
@@ -73,6 +77,8 @@ class _Sums:
 
     def add_to(self, total: Total, group: tuple[Any, ...]) -> None:
         total.usd += self.usd
+        if self.unmetered_runs:
+            total.is_unmetered = True
         if self.without_usd:
             _job, server, *_, unit = group
             total.add(server or "", self.without_usd, unit)
@@ -123,6 +129,9 @@ class Tally:
             elif kind == "balance_read" and event.taken is not None:
                 found = sums[group(event)]
                 found.taken = _plus(found.taken, event.taken)
+            elif event.unmetered and kind == "run_started":
+                event.server, event.unit = MODEL, USD  # the row where its tokens would have been
+                sums[group(event)].unmetered_runs += 1
         self._known.update(known)
 
     def rows(self, by: Sequence[str]) -> list[Row]:
@@ -180,7 +189,7 @@ class Tally:
 
 def columns(by: Sequence[str]) -> list[str]:
     """List the keys of a row, in order. Every row has `server`, to say whose its credits are."""
-    return list(dict.fromkeys([*by, "unit", *_FIGURES, *_CONVERSION, "server"]))
+    return list(dict.fromkeys([*by, "unit", *_FIGURES, *_CONVERSION, "server", "unmetered_runs"]))
 
 
 def _row_names(fields: Mapping[str, Any], by: Sequence[str]) -> tuple[str, ...]:
@@ -201,6 +210,7 @@ def _add_sums(row: Row, sums: _Sums, unknown: int) -> None:
         "refusals": sums.refusals,
         "unknown": unknown,
         "declared": sums.declared,
+        "unmetered_runs": sums.unmetered_runs,
     }
     for name, figure in figures.items():
         row[name] = (row[name] or 0) + figure
@@ -210,8 +220,9 @@ def _add_sums(row: Row, sums: _Sums, unknown: int) -> None:
 
 def _conversion(total: Total) -> Row:
     servers = total.unconverted_servers
+    is_partial = servers or total.is_unmetered
     return {
-        "usd": None if servers and not total.usd else total.usd,  # 0 would read as free
+        "usd": None if is_partial and not total.usd else total.usd,  # 0 would read as free
         "unconverted": servers,
         "unconverted_spent": sum(total.unconverted.values(), ZERO),
     }

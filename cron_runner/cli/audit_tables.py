@@ -17,7 +17,7 @@ from cron_runner.spend.amounts import against, plain, rounded
 def print_spend(tally: Tally, by: Sequence[str]) -> None:
     """Print the rows and their total, then any adjustments, grants and vendors' own figures."""
     if rows := tally.rows(by):
-        counts = ["Calls", "Refused", "Unknown"]
+        counts = ["Calls", "Refused", "Unknown", "Unmetered runs"]
         print_table(
             [*(key.title() for key in by), "Spent", "Unit", "USD", *counts, "Peak of limit"],
             [_spend_cells(row, by, tally.peak(row)) for row in rows],
@@ -71,14 +71,16 @@ def utc_minute(timestamp: str) -> str:
 
 
 def _spend_cells(row: Row, by: Sequence[str], peak: Decimal | None) -> list[object]:
-    unit, usd = row["unit"], row["usd"]
+    spent, unit, usd = row["spent"], row["unit"], row["usd"]
+    if row["unmetered_runs"] and not spent:  # 0 would read as free
+        spent = "not metered"
     if row["server"] and "server" not in by:
         unit = f"{unit} on {row['server']}"
-    if usd is not None and row["unconverted"]:
+    if usd is not None and (row["unconverted"] or row["unmetered_runs"]):
         usd = f"(part) {rounded(usd)}"
     gauge = "" if peak is None else f"{bar(peak, Decimal(1), 8)} {peak:.0%}"
-    counts = [row["calls"], row["refusals"] or "", row["unknown"] or ""]
-    return [*(_name(row, key) for key in by), row["spent"], unit, usd, *counts, gauge]
+    counts = [row["calls"], *(row[key] or "" for key in ("refusals", "unknown", "unmetered_runs"))]
+    return [*(_name(row, key) for key in by), spent, unit, usd, *counts, gauge]
 
 
 def _name(row: Row, key: str) -> object:

@@ -11,6 +11,8 @@ from cron_runner.redaction import printable
 from cron_runner.result import StopRun
 from cron_runner.run.dry_run import dry_run
 from cron_runner.spend.amounts import plain
+from cron_runner.spend.terms import MODEL
+from cron_runner.spend.totals import UNMETERED
 from cron_runner.state.directory import StateDir
 
 _BYTES_PER_TOKEN = 4
@@ -26,7 +28,8 @@ def show_dry_run(state: StateDir, job: Job, overrides: Overrides, as_json: bool)
         warn(warning)
     budgets = [budget.describe() for budget in plan.budgets]
     if as_json:
-        return print_json({"tools": [*map(vars, tools)], "limits": plan.limits, "budgets": budgets})
+        report = {"tools": [*map(vars, tools)], "limits": plan.limits, "budgets": budgets}
+        return print_json(report | {"unmetered": plan.has_unmetered_tokens})
     rows = [[f"{t.server}/{t.tool}", t.price, t.gate, t.definition_bytes] for t in tools]
     print_table(["Tool", "Price", "Gate", "Bytes"], rows, numbers=["Bytes"])
     size = sum(tool.definition_bytes for tool in tools)
@@ -35,5 +38,7 @@ def show_dry_run(state: StateDir, job: Job, overrides: Overrides, as_json: bool)
     for name, terms in plan.terms.items():
         limit = f"{plain(terms.limit)} {terms.unit} a run" if terms.limit else "none"
         lines.append(f"Limit on {name}: {limit}")
+    if plan.has_unmetered_tokens:
+        lines.append(f"Limit on {MODEL}: none; {UNMETERED}, as the agent has `login: true`")
     lines += [f"Budget: {budget}" for budget in budgets]
     click.echo(printable("\n".join([*lines, "Nothing was spent."])))

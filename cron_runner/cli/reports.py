@@ -138,7 +138,7 @@ def _show_command(events: Sequence[Fields], as_json: bool) -> None:
 def _print_run(run: status.RunDetails, command: str | None) -> None:
     receipt, start = run.receipt, run.receipt.start
     facts = {"Started": local_time(start.get("timestamp")), "Trigger": start.get("trigger")}
-    facts |= {"Model": start.get("model"), "Continues": start.get("continues")}
+    facts |= {key.title(): start.get(key) for key in ("agent", "model", "continues")}
     known = ". ".join(f"{name}: {fact}" for name, fact in facts.items() if fact)
     click.echo(printable(f"{receipts.headline(receipt)}\n{known}.\n"))
     cells = [

@@ -24,6 +24,7 @@ from cron_runner.processes.sandbox import UNAVAILABLE, is_available
 from cron_runner.redaction import printable
 from cron_runner.servers.launch import missing_commands
 from cron_runner.spend.amounts import plain
+from cron_runner.spend.totals import UNMETERED
 from cron_runner.state.renames import find_orphans
 from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreDamaged, StoreError
@@ -32,7 +33,7 @@ from cron_runner.systemd.installer import stale_units
 _CONFIG = """\
 # Shared by all jobs. Every key is optional.
 
-# model: anthropic/claude-sonnet-4-5    # its key goes in .env, as ANTHROPIC_API_KEY=...
+# model: anthropic/claude-sonnet-5-5    # its key goes in .env, as ANTHROPIC_API_KEY=...
 # budgets:
 #   - {limit: 5, per: day}              # USD, for all jobs together
 # notify:
@@ -43,13 +44,14 @@ _CONFIG = """\
 @click.command()
 @common.folder_argument
 def init(folder: Path) -> None:
-    """Write a home with the demo job. Files of your own are kept."""
-    demo = resources.files("cron_runner.demo").joinpath("demo.yaml").read_text()
+    """Write a home with the demo jobs. Files of your own are kept."""
     files = {
         "config.yaml": f"# yaml-language-server: $schema=.schemas/config.json\n{_CONFIG}",
-        "jobs/demo.yaml": f"# yaml-language-server: $schema=../.schemas/job.json\n{demo}",
         ".gitignore": ".env\nstate/\nwork/\n",
     }
+    for name in "demo.yaml", "demo-agent.yaml":
+        demo = resources.files("cron_runner.demo").joinpath(name).read_text()
+        files[f"jobs/{name}"] = f"# yaml-language-server: $schema=../.schemas/job.json\n{demo}"
     for part in "jobs", ".schemas":
         (folder / part).mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
@@ -58,6 +60,7 @@ def init(folder: Path) -> None:
     for kind, contents in file_schemas().items():
         (folder / ".schemas" / f"{kind}.json").write_text(json.dumps(contents, indent=2))
     click.echo(f"The home is ready. Try it:\n  cd {shlex.quote(str(folder))} && run-job demo")
+    click.echo("Then see a script agent refused, at a tool and at its model:\n  run-job demo-agent")
 
 
 @click.command()
@@ -82,14 +85,18 @@ def check(as_json: bool) -> None:
         except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
             warnings.append(home.variables.secrets.scrub(str(fault)))
     cases = [case for plan in found.usable for case in worst_cases(plan, now)]
+    unmetered = [plan.job.name for plan in found.usable if plan.has_unmetered_tokens]
     if as_json:
-        print_json({"errors": errors, "warnings": warnings, "worst_cases": cases, "masked": masked})
+        report = {"errors": errors, "warnings": warnings, "worst_cases": cases}
+        print_json(report | {"unmetered": unmetered, "masked": masked})
     else:
         for error in errors:
             click.echo(f"Error: {printable(error)}", err=True)
         for warning in warnings:
             warn(warning)
         _print_worst_cases(cases)
+        for name in unmetered:
+            click.echo(printable(f"{name}: {UNMETERED}, as its agent has `login: true`"))
         if masked:
             click.echo(printable(f"Masked in all output: {', '.join(masked)}"))
         click.echo(f"Jobs: {len(found.plans)}. Errors: {len(errors)}. Warnings: {len(warnings)}.")

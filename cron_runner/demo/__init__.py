@@ -1,1 +1,1 @@
-"""The demo: an example MCP server, and the job that `cron-runner init` writes."""
+"""The demos: an MCP server, an agent, a model, and the jobs that `cron-runner init` writes."""
