@@ -42,10 +42,12 @@ def test_the_example_jobs_pass_check_and_are_bounded(home):
     for path in ROOT.glob("jobs/*.yaml"):
         home.write(f"jobs/{path.name}", path.read_text())
     home.config(model="anthropic/claude-haiku-4-5")
-    home.env["ANTHROPIC_API_KEY"] = "a-value"
+    home.env |= dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY"], "a-value")
     report = home.cli("check", "--json").json
-    assert (report["errors"], len(report["worst_cases"])) == ([], 7)
+    assert (report["errors"], len(report["worst_cases"])) == ([], 15)
     assert all(case["per_run"] for case in report["worst_cases"])
+    running = [job["job"] for job in home.cli("list", "--json").json if job["state"] == "scheduled"]
+    assert running == ["demo"]
 
 
 def test_the_readme_shows_the_demos_real_output(home):
