@@ -6,19 +6,21 @@ import random
 import resource
 import signal
 import sqlite3
+import sys
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 from threading import Event
 
 import psycopg
 
 from cron_runner.store.engine import StoreError
 from tests.rig.home import wait_for
-from tests.rig.model import CUT_OFF, ScriptedModel
+from tests.rig.model import CUT_OFF, CUT_STREAM, ScriptedModel
 from tests.rig.stores import StoreHarm
 from tests.rig.web import HANG, HANG_UP
 
@@ -27,6 +29,7 @@ LIMIT = 100
 MODEL_LIMIT = Decimal("0.6")
 SECRETS = {"VENDOR_KEY": "sk-vendor-5e1f07", "MODEL_KEY": "sk-model-9c44d2"}
 AT_ONCE = 6
+AGENT = str(Path(__file__).with_name("agent.py"))
 
 STDIO_FAULTS = [{"fault": name} for name in ("die", "error", "flood", "deaf", "leak")] + [
     {"seconds": 30}
@@ -39,6 +42,7 @@ MODEL_FAULTS = [
     HANG,
     HANG_UP,
     CUT_OFF,
+    CUT_STREAM,
     (429, {}),
     (500, {}),
     (401, {"error": {"message": SECRETS["MODEL_KEY"]}}),
@@ -52,7 +56,7 @@ class FlakyModel(ScriptedModel):
 
     def __init__(self, seed, counts):
         super().__init__({}, is_wordy=True)
-        self.bills = defaultdict(Decimal)
+        self.bills, self.billed_requests = defaultdict(Decimal), []
         self._chance, self._counts = random.Random(seed), counts
 
     def script_for(self, body):
@@ -64,13 +68,16 @@ class FlakyModel(ScriptedModel):
         return self._chance.choice(MODEL_FAULTS) if is_faulty else None
 
     def bill(self, body, usd):
-        self.bills[body["model"]] += usd
+        with self._billing:
+            self.bills[body["model"]] += usd
+            self.billed_requests.append((body["model"], bool(body.get("stream"))))
 
 
 class Episode:
     def __init__(self, home, seed, size, postgres=None):
         self.home, self.counts, self.output = home, Counter(), []
         self.jobs = [f"job{number}" for number in range(size)]
+        self.command_jobs = self.jobs[1::2]
         self.budget = 80 * size  # so that it runs out near the end
         self.model = FlakyModel(seed, self.counts)
         self._chance, self._postgres = random.Random(seed), postgres
@@ -111,8 +118,10 @@ class Episode:
             ]
             self.model.script[job] = [*turns, "Done."]
             api = chance.choice(["chat", "responses", "messages"])
+            agent = {"agent": self._agent(api, turns)} if job in self.command_jobs else {}
             home.job(
                 job,
+                **agent,
                 model=self.model.entry(
                     name=job,
                     api=api,
@@ -127,6 +136,28 @@ class Episode:
                 schedule=datetime.now(UTC).isoformat(),
                 timeout=chance.choice([3, 60, 60, 60]),
             )
+
+    def _agent(self, api, turns):
+        """A script that makes each turn's calls, and some model requests, all at once."""
+        chance, waves = self._chance, []
+        for turn in turns:
+            wave = [("call_tool", {"name": name, "arguments": given}) for name, given in turn]
+            for _ in range(chance.randint(1, 4)):
+                cap = chance.choice([None, 100, 2000, 2000, 8000, 8000, 128_000])
+                request = {"api": api, "is_streamed": chance.random() < 0.5, "cap": cap}
+                wave.append(("ask_model", request))
+            for _, keys in wave:
+                keys["hangs_up"] = chance.random() < 0.1
+            chance.shuffle(wave)
+            waves.append(wave)
+        if chance.random() < 0.3:
+            leaving = {"seconds": chance.uniform(0, 0.05), "code": chance.choice([0, 1])}
+            chance.choice(waves).append(("leave", leaving))
+        return {
+            "command": sys.executable,
+            "args": ["-S", AGENT, json.dumps(waves)],
+            "env": {"TEST_HOME": str(self.home.path)},
+        }
 
     def _call(self, job, number):
         """No two calls have the same arguments, so a pair on the bill is one call sent twice."""

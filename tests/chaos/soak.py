@@ -23,6 +23,20 @@ def whole_events(home):
     return events
 
 
+def count_command_agents(episode, events, received):
+    counts, jobs = episode.counts, episode.command_jobs
+    counts["command agents started"] += len([*episode.home.path.glob("work/*/environment")])
+    counts["command agents that left early"] += len([*episode.home.path.glob("work/*/left-early")])
+    counts["command agents' calls received"] += sum(job in jobs for job, *_ in received)
+    for job, is_streamed in episode.model.billed_requests:
+        if job in jobs:
+            counts[f"command agents' {'streamed' if is_streamed else 'plain'} requests"] += 1
+    for each in events:
+        if each["event"] == "call_refused" and each["job"] in jobs:
+            kind = "model" if each["server"] == "model" else "tool"
+            counts[f"command agents' {kind} refusals"] += 1
+
+
 def breaches(episode):
     home, events = episode.home, whole_events(episode.home)
     received = [
@@ -56,6 +70,7 @@ def breaches(episode):
         (each["job"], each["slot"]) for each in events if each.get("limits") and "slot" in each
     )
     written = [path.read_bytes() for path in home.path.glob("state/**/*") if path.is_file()]
+    written += [path.read_bytes() for path in home.path.glob("work/*/*")]
     written += [text.encode() for text in episode.output]
     episode.counts.update(
         {
@@ -67,14 +82,17 @@ def breaches(episode):
         f"ended {each['status']}" for each in events if each["event"] == "run_finished"
     )
     episode.counts["runs"] += len(kinds)
+    count_command_agents(episode, events, received)
+    requests = Counter((job, "model", job) for job, _ in episode.model.billed_requests)
     return {
-        "limits passed": sum(total > LIMIT for total in billed.values())
-        + sum(usd > MODEL_LIMIT for usd in episode.model.bills.values()),
+        "limits passed": sum(total > LIMIT for total in billed.values()),
+        "model limits passed": sum(usd > MODEL_LIMIT for usd in episode.model.bills.values()),
         "budgets passed": sum(total for (_, server), total in billed.items() if server == "shop")
         > episode.budget,
         "calls received without a charge": (
             Counter(call[:3] for call in received) - charged
         ).total(),
+        "model requests billed without a hold": (requests - charged).total(),
         "calls received twice": len(received) - len(set(received)),
         "audit totals below the bill": len(billed_with_model - audited),
         "budgets that differ from the audit": budget["used"]

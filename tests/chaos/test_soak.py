@@ -1,9 +1,10 @@
 """A short version of `make chaos`."""
 
+import json
 import sys
 from collections import Counter
 
-from tests.chaos.episode import Episode
+from tests.chaos.episode import AGENT, Episode
 from tests.chaos.soak import BROKEN_GATE, breaches, soak
 from tests.rig.home import image, steps
 from tests.rig.needs import need
@@ -13,6 +14,7 @@ def test_no_promise_breaks_in_a_short_soak(postgres):
     need(sys.platform == "linux", "/proc")
     counts, found = soak(seed=1, runs=21, size=6, postgres=postgres)
     assert counts["calls received"] > 0 and not +found
+    assert counts["command agents' calls received"] > 0
 
 
 def test_the_soaks_checks_notice_a_broken_gate(home):
@@ -28,3 +30,16 @@ def test_the_soaks_checks_notice_a_broken_gate(home):
     with episode.model:
         home.run("job0")
     assert +Counter(breaches(episode)) == {"limits passed": 1, "budgets passed": 1}
+
+
+def test_the_soaks_checks_notice_a_command_agent_that_passes_the_models_limit(home):
+    home.env["PYTHONPATH"] = BROKEN_GATE
+    episode = Episode(home, seed=1, size=1)
+    episode.model.fault_for = lambda body: None
+    request = {"api": "chat", "is_streamed": True, "cap": 128_000, "hangs_up": False}
+    agent = {"command": sys.executable, "args": [AGENT, json.dumps([[["ask_model", request]]])]}
+    model = episode.model.entry(name="job0", spend_limit=0.6)
+    home.job("job0", mcp_servers=["shop"], agent=agent, model=model)
+    with episode.model:
+        home.run("job0")
+    assert +Counter(breaches(episode)) == {"model limits passed": 1}
