@@ -31,6 +31,8 @@ from cron_runner.store.engine import ConnectionLost, StoreError
 from cron_runner.store.replay import Replay
 
 _POLL_SECONDS = 0.25
+_PATIENCE_SECONDS = 300
+"""How long a tool call waits for other runs' holds."""
 
 
 class Meter:
@@ -73,10 +75,20 @@ class Meter:
         if any(self._holds.values()):
             await self._hold_ended.wait()
             return True
-        if of_other_runs and budget and self._charges.held_by_others(budget, datetime.now(UTC)):
+        if of_other_runs and self._is_kept_out_by_others(refusal):
             await anyio.sleep(_POLL_SECONDS)
             return True
         return False
+
+    def _is_kept_out_by_others(self, refusal: Refusal) -> bool:
+        if not (standing := refusal.budget):
+            return False
+        held = self._charges.held_by_others(standing.budget, datetime.now(UTC))
+        if refusal.call.rule.server == MODEL:  # whose cap can still be lowered
+            return bool(held)
+        return bool(held) and standing.left + held >= standing.budget.share(
+            refusal.cost, refusal.terms
+        )
 
     def close(self) -> None:
         self.alerts.close()
@@ -101,6 +113,7 @@ class Meter:
 
     async def admit(self, call: Call) -> Charge | Refusal:
         """Charge a call, or log and return its refusal. With `--ask`, a person has a say first."""
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while True:
             if self._approver:
                 async with self._asking:
@@ -109,7 +122,7 @@ class Meter:
                 verdict = self.try_charge(call)
             if isinstance(verdict, Charge):
                 return verdict
-            if not await self.wait_for_holds(verdict):
+            if not await self.wait_for_holds(verdict, of_other_runs=time.monotonic() < give_up_at):
                 return self.refuse(verdict)
 
     def try_charge(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
