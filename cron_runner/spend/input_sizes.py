@@ -11,13 +11,18 @@ from typing import Any
 
 import msgspec
 
+from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import look_up
 from cron_runner.spend.surcharges import inline_images
 
 _REMEMBERED = 6
 _MAX_REMEMBERED_BYTES = 4 * 2**20
 _HIDDEN_TOKENS = 1000
-"""For what a provider adds, such as Anthropic's prompt on the use of tools."""
+"""For what a provider adds: a chat template, or Anthropic's prompt on the use of tools."""
+_BUILT_IN_TOOL_TOKENS = 2000
+"""For a tool that is only named, such as `text_editor`, and that the provider describes."""
+_DESCRIBING_FIELDS = ("input_schema", "parameters", "function", "description")
+_PROMPTED_FIELDS = {"tools", "tool_choice"}
 # An image is scaled down, and billed by its area. These are above each maker's highest count.
 _CLAUDE_IMAGE_TOKENS = 8_000
 _IMAGE_TOKENS = 50_000
@@ -27,10 +32,7 @@ _UNCOUNTED = (b'"defer_loading":true', b'"clear_tool_uses', b'"truncation":"auto
 
 def most_input_tokens(request: Mapping[str, Any], size: int) -> int:
     """Return the bound that a request's `size` in bytes gives."""
-    is_claude = "claude" in str(request.get("model")).lower()
-    for encoded in inline_images(request):
-        size += (_CLAUDE_IMAGE_TOKENS if is_claude else _IMAGE_TOKENS) - len(encoded)
-    return size + _HIDDEN_TOKENS if request.get("tools") else size
+    return size + _beyond_size(request) + _HIDDEN_TOKENS
 
 
 class InputSizes:
@@ -47,7 +49,7 @@ class InputSizes:
         """Return the closest bound that an earlier request gives, if any gives one."""
         parts, bounds = Counter(_parts(request)), []
         for body, input_tokens in self._counted:
-            earlier = msgspec.json.decode(body)
+            earlier = as_json(body)
             settings = "model", "context_management", "thinking.type", "reasoning"
             is_alike = all(look_up(earlier, key) == look_up(request, key) for key in settings)
             if is_alike and not any(mark in body for mark in _UNCOUNTED):
@@ -64,4 +66,18 @@ def _parts(request: Mapping[str, Any]) -> Iterator[bytes]:
 
 
 def _tokens_in(part: bytes, request: Mapping[str, Any]) -> int:
-    return most_input_tokens({**msgspec.json.decode(part), "model": request["model"]}, len(part))
+    fields = msgspec.json.decode(part)
+    hidden = _HIDDEN_TOKENS if fields.keys() & _PROMPTED_FIELDS else 0
+    return len(part) + _beyond_size(fields | {"model": request["model"]}) + hidden
+
+
+def _beyond_size(request: Mapping[str, Any]) -> int:
+    """Return the tokens to add for the parts that are not billed by their text."""
+    is_claude, tokens = "claude" in str(request.get("model")).lower(), 0
+    for encoded in inline_images(request):
+        tokens += (_CLAUDE_IMAGE_TOKENS if is_claude else _IMAGE_TOKENS) - len(encoded)
+    tools = request.get("tools")
+    for tool in tools if isinstance(tools, list) else ():
+        if isinstance(tool, dict) and tool.keys().isdisjoint(_DESCRIBING_FIELDS):
+            tokens += _BUILT_IN_TOOL_TOKENS
+    return tokens

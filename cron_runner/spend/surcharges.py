@@ -131,7 +131,8 @@ def inline_images(request: Mapping[str, Any]) -> Iterator[str]:
     for _, part in _parts(request):
         if part.get("type") in _IMAGES and _is_inline(part):
             url = look_up(part, "image_url.url") or part.get("image_url")
-            yield str(look_up(part, "source.data") if part["type"] == "image" else url)
+            text = look_up(part, "source.data") if part["type"] == "image" else url
+            yield text if isinstance(text, str) else ""
 
 
 def caches_for_an_hour(request: Mapping[str, Any]) -> bool:
