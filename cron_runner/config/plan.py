@@ -147,8 +147,7 @@ def _agent(
         return replace(agent, model_name=rest if provider in PROVIDERS else name), None
     has_model = job.node.sets("model") or home.node.sets("model") or overrides.model
     model = _model(home, job, overrides) if has_model or agent.entry.kind != "command" else None
-    if model:
-        check_agent(agent, node, model, resolver)
+    check_agent(agent, node, model, resolver)
     return replace(agent, model_name=model.name if model else None), model
 
 

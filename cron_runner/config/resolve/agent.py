@@ -47,19 +47,28 @@ def resolve_agent(node: Node, resolver: ServerResolver) -> AgentProgram:
     )
 
 
-def check_agent(agent: AgentProgram, node: Node, model: Model, resolver: ServerResolver) -> None:
+def check_agent(
+    agent: AgentProgram, node: Node, model: Model | None, resolver: ServerResolver
+) -> None:
     """Raise `ConfigError` if the agent could not use the metered model, or could go around it."""
     entry = agent.entry
-    if (api := _APIS.get(entry.kind, model.api)) != model.api:
-        raise node.error(
-            f"{entry.kind} speaks the {api} API, and {model.label} is set to {model.api}; "
-            f"choose another model or, if its endpoint speaks that too, add `api: {api}` to it"
-        )
-    keys = {resolver.variables.peek(name) for name in resolver.model_keys} | {model.api_key}
+    keys = {resolver.variables.peek(name) for name in resolver.model_keys}
+    remedy = "remove it and give the job a `model`, or set `login: true` to leave tokens unmetered"
+    if model:
+        _check_api(entry.kind, node, model)
+        keys.add(model.api_key)
+        remedy = "remove it, as the run gives the agent an address and a token of its own"
     real_keys = [key for key in keys if key and resolver.variables.secrets.scrub(key) != key]
-    remedy = "remove it, as the run gives the agent an address and a token of its own"
     for name, value in entry.env.items():
         if name in _SET_BY_THE_RUN or any(key in value for key in real_keys):
             raise node["env"][name].error(f"would let the agent go around the limits; {remedy}")
     if any(key in argument for key in real_keys for argument in entry.args):
         raise node["args"].error(f"holds a model's real key; {remedy}")
+
+
+def _check_api(kind: str, node: Node, model: Model) -> None:
+    if (api := _APIS.get(kind, model.api)) != model.api:
+        raise node.error(
+            f"{kind} speaks the {api} API, and {model.label} is set to {model.api}; "
+            f"choose another model or, if its endpoint speaks that too, add `api: {api}` to it"
+        )
