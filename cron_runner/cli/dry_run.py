@@ -19,7 +19,7 @@ _BYTES_PER_TOKEN = 4
 
 
 def show_dry_run(state: StateDir, job: Job, overrides: Overrides, as_json: bool) -> None:
-    plan = draft_plan(state.home, job, overrides).validated()
+    plan = draft_plan(state.home, job if job.has_task else job.as_gate(), overrides).validated()
     try:
         tools, warnings = anyio.run(dry_run, state, plan)
     except StopRun as stop:
