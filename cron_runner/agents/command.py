@@ -51,7 +51,7 @@ class CommandAgent:
         if plan.model:
             entry = plan.job.entry
             max_turns = entry.max_turns if "max_turns" in entry.model_fields_set else None
-            model = ModelEndpoint(plan.model, gateway, max_turns)
+            model = ModelEndpoint(plan.model, gateway, secrets, max_turns)
         token = f"cr-{random_tokens.token_urlsafe(32)}"
         secrets.add("CRON_RUNNER_TOKEN", token)
         async with serving(token, partial(_route, mcp, model), gateway.stop) as url:
@@ -66,11 +66,9 @@ class CommandAgent:
                 await self.processes.end(process)
                 shutil.rmtree(self.folder.agent_folder, ignore_errors=True)
                 self.folder.save_text("stderr.txt", stderr.text())
-        answer = stdout.text().strip()
-        if stdout.overflowed:
-            answer = f"[Only the last {MAX_ANSWER_BYTES // 2**20} MiB is kept]\n{answer}"
+                answer = _answer_in(stdout)
+                self.folder.save_answer(answer)  # which a timeout or an error would lose
         if gateway.error:
-            self.folder.save_answer(answer)
             raise gateway.error
         exit_error = self._exit_error(process, stderr, answer) if has_left else None
         return self._result(answer, exit_error, gateway, mcp, model)
@@ -95,7 +93,10 @@ class CommandAgent:
         said = stderr.last_lines(self.folder.secrets)
         hint = hint_for_exit(self.program, said, is_sandboxed=process.is_sandboxed)
         said = said or self.folder.secrets.scrub(answer)[-300:]
-        lines = [f"the agent exited with code {process.returncode}", said, hint]
+        ending = f"exited with code {process.returncode}"
+        if process.returncode < 0:
+            ending = f"was ended by signal {-process.returncode}"
+        lines = [f"the agent {ending}", said, hint]
         return "\n".join(filter(None, lines))
 
     def _result(
@@ -111,7 +112,7 @@ class CommandAgent:
         if model and not model.requests:
             error = error or (
                 "the agent sent no request to the run's model endpoint, so its tokens were not "
-                "metered; have it use the base URL in its environment"
+                "metered; have it use the base URL in its environment, or set `login: true`"
             )
         elif model and model.refusal:
             return RunResult("refused", model.refusal.message, answer)
@@ -124,6 +125,13 @@ class CommandAgent:
         if not error and answer.startswith("[FAILED]"):
             error = "the agent answered that it had failed"
         return RunResult("failed" if error else "ok", error, answer)
+
+
+def _answer_in(stdout: Output) -> str:
+    answer = stdout.text().strip()
+    if stdout.overflowed:
+        return f"[Only the last {MAX_ANSWER_BYTES // 2**20} MiB is kept]\n{answer}"
+    return answer
 
 
 async def _route(

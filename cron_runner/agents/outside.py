@@ -1,7 +1,6 @@
 """What the agents that are other programs share: the run's tools, offered over MCP."""
 
 import base64
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -27,7 +26,10 @@ def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint
     def record(name: str, arguments: Any, result: ToolResult) -> Message:
         paths: dict[str, str] = {}
         parts = [render_block(block, folder.save, paths) for block in result.blocks]
-        folder.note("call", name=name, arguments=arguments, outcome=result.outcome, parts=parts)
+        noted = {"name": name, "arguments": arguments, "outcome": result.outcome, "parts": parts}
+        if result.structured and not parts:
+            noted["structured"] = result.structured
+        folder.note("call", **noted)
         content = [_masked(block.model_dump(**_AS_SENT), folder.secrets) for block in result.blocks]
         for block, part in zip(content[:], parts, strict=False):
             if "data" in block or "blob" in block.get("resource", ()):  # say where it was saved
@@ -62,9 +64,19 @@ def _masked(block: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
         if key == "resource":
             masked[key] = _masked(value, secrets)
         elif key in ("data", "blob"):
-            masked[key] = value
-            with suppress(ValueError):
-                masked[key] = base64.b64encode(secrets.scrub_file(base64.b64decode(value))).decode()
+            masked[key] = _masked_file(value, secrets)
         else:
             masked[key] = secrets.scrub_json(value)
     return masked
+
+
+def _masked_file(encoded: str, secrets: Secrets) -> str:
+    """Mask a text file. One with no secret stays as it was written, even as a `data:` URL."""
+    head, mark, data = encoded.rpartition("base64,")
+    try:
+        content = base64.b64decode(data + "==")
+    except ValueError:
+        return secrets.scrub(encoded)
+    if (masked := secrets.scrub_file(content)) == content:
+        return secrets.scrub(encoded)
+    return head + mark + base64.b64encode(masked).decode()

@@ -14,6 +14,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool
+from cron_runner.result import StopRun
 from cron_runner.spend.arguments import is_shallow
 from cron_runner.spend.prices import look_up
 from cron_runner.tool_result import ToolResult
@@ -24,6 +25,8 @@ Message = dict[str, Any]
 Record = Callable[[str, Any, ToolResult], Message]
 """Saves a call's name, arguments and result. Returns the result as the client is to see it."""
 
+_CANCELLED = ToolResult.saying("not_sent", "The call did not run: it was cancelled.")
+
 
 @dataclass
 class McpEndpoint:
@@ -33,7 +36,8 @@ class McpEndpoint:
     record: Record
     client_capabilities: Any = None
     has_listed: bool = False
-    _unsent: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    _unsent: dict[int, tuple[str, Any, anyio.CancelScope]] = field(default_factory=dict)
+    """Each waiting call's session and id, by its message's identity, since scripts reuse ids."""
 
     async def handle(self, message: Any, session: str = "") -> Message | None:
         """Return the reply to a message, or None for one that needs no reply."""
@@ -41,9 +45,11 @@ class McpEndpoint:
             return _error(None, types.INVALID_REQUEST, "Send one JSON-RPC message.")
         method, params = message.get("method"), message.get("params")
         if method == "notifications/cancelled":
-            self.cancel(session, look_up(params, "requestId"))
+            self._cancel(session, look_up(params, "requestId"))
         if "id" not in message or not method:
             return None
+        if not isinstance(message["id"], str | int):
+            return _error(None, types.INVALID_REQUEST, "The id must be a string or an integer.")
         match method:
             case "initialize":
                 result = self._initialize(params)
@@ -53,15 +59,26 @@ class McpEndpoint:
                 self.has_listed = True
                 result = {"tools": [_listed(alias, tool) for alias, tool in self.tools.items()]}
             case "tools/call":
-                result = await self._call(params, repr((session, message["id"])))
+                result = await self._call_or_stop(message, session)
             case _:
                 return _error(message["id"], types.METHOD_NOT_FOUND, "Method not found")
         return {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
-    def cancel(self, session: str, request_id: Any) -> None:
+    def drop(self, message: Any) -> None:
         """Drop a call that is still waiting for its turn. One that is paid for runs to its end."""
-        if scope := self._unsent.get(repr((session, request_id))):
+        if waiting := self._unsent.get(id(message)):
+            waiting[2].cancel()
+
+    def close(self, error: Exception | None = None) -> None:
+        """Stop the gateway, and drop every call that is still waiting."""
+        self.gateway.stop(error)
+        for *_, scope in self._unsent.values():
             scope.cancel()
+
+    def _cancel(self, session: str, request_id: Any) -> None:
+        for its_session, its_id, scope in self._unsent.values():
+            if (its_session, its_id) == (session, request_id):
+                scope.cancel()
 
     def _initialize(self, params: Any) -> Message:
         self.client_capabilities = look_up(params, "capabilities")
@@ -75,27 +92,44 @@ class McpEndpoint:
             "instructions": self.instructions,
         }
 
-    async def _call(self, params: Any, key: str) -> Message:
-        name, arguments = str(look_up(params, "name")), look_up(params, "arguments")
+    async def _call_or_stop(self, message: Message, session: str) -> Message:
+        """Answer even a call that ends the run: a client may take silence as a reason to resend."""
+        try:
+            return await self._call(message, session)
+        except Exception as error:
+            self.close(error)
+            why = f" ({error})" if isinstance(error, StopRun) else ""
+            text = f"The run has stopped{why}. Do not repeat the call."
+            return {"content": [{"type": "text", "text": text}], "isError": True}
+
+    async def _call(self, message: Message, session: str) -> Message:
+        params = message.get("params")
+        name, arguments = look_up(params, "name"), look_up(params, "arguments")
+        if not isinstance(name, str):
+            name = ""
         if arguments is None:
             arguments = {}
         elif not (isinstance(arguments, dict) and is_shallow(arguments)):
             arguments = None
-        result = ToolResult.saying("not_sent", "The call did not run: it was cancelled.")
-        with anyio.CancelScope() as self._unsent[key]:
-            result = await self.gateway.call(
-                self.tools.get(name), arguments, before_sending=lambda _: self._forget(key)
-            )
-        self._forget(key)
+        key, result = id(message), _CANCELLED
+        with anyio.CancelScope() as scope:
+            self._unsent[key] = session, message["id"], scope
+            try:
+                result = await self.gateway.call(
+                    self.tools.get(name), arguments, before_sending=lambda _: self._forget(key)
+                )
+            finally:
+                self._forget(key)
         return self.record(name, arguments, result)
 
-    def _forget(self, key: str) -> None:
+    def _forget(self, key: int) -> None:
         self._unsent.pop(key, None)
 
 
 def progress(request: Any, count: int) -> Message | None:
     """Make the notification that keeps a client waiting for a slow call, if it asked for any."""
-    if (token := look_up(request, "params._meta.progressToken")) is None:
+    token = look_up(request, "params._meta.progressToken")
+    if not isinstance(token, str | int):
         return None
     params = {"progressToken": token, "progress": count}
     return {"jsonrpc": "2.0", "method": "notifications/progress", "params": params}

@@ -6,6 +6,7 @@ call again. A quick call gets plain JSON, and a slow one a stream that is kept a
 
 import asyncio
 import secrets
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -15,6 +16,7 @@ from starlette.responses import Response
 from starlette.types import Send
 
 from cron_runner.endpoints.mcp import KEEP_ALIVE_SECONDS, McpEndpoint, Message, progress
+from cron_runner.endpoints.server import on_disconnect
 from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import look_up
 
@@ -27,7 +29,8 @@ async def handle_mcp(
     if request.method != "POST":
         return Response(status_code=405, headers={"allow": "POST"})
     message, session = as_json(body), request.headers.get("mcp-session-id", "")
-    waiting = _Waiting(endpoint, request, send, message, session)
+    on_disconnect(request, partial(endpoint.drop, message))
+    waiting = _Waiting(request, send, message)
     try:
         reply = await endpoint.handle(message, session)
     finally:
@@ -45,17 +48,13 @@ async def handle_mcp(
 
 
 class _Waiting:
-    """Keeps a client waiting once its call proves slow, and drops an unsent call if it leaves."""
+    """Keeps a client waiting once its call proves slow."""
 
-    def __init__(
-        self, endpoint: McpEndpoint, request: Request, send: Send, message: Any, session: str
-    ) -> None:
+    def __init__(self, request: Request, send: Send, message: Any) -> None:
         self.is_streaming = False
-        self._endpoint = endpoint
         self._request = request
         self._send = send
         self._message = message
-        self._session = session
         self._next: asyncio.TimerHandle | asyncio.Task[None]
         self._next = asyncio.get_running_loop().call_later(_QUICK_SECONDS, self._start)
 
@@ -63,23 +62,18 @@ class _Waiting:
         self._next.cancel()
 
     def _start(self) -> None:
-        self._next = asyncio.create_task(self._keep_alive())
+        if "text/event-stream" in self._request.headers.get("accept", ""):
+            self._next = asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
-        if "text/event-stream" in self._request.headers.get("accept", ""):
-            headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
-            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-            self.is_streaming = True
+        headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        self.is_streaming = True
         for number in count(1):
-            if self.is_streaming:
-                note = progress(self._message, number)
-                body = _event(note) if note else b": waiting\n\n"
-                await self._send({"type": "http.response.body", "body": body, "more_body": True})
-            try:
-                await asyncio.wait_for(self._request.receive(), KEEP_ALIVE_SECONDS)
-            except TimeoutError:
-                continue
-            return self._endpoint.cancel(self._session, look_up(self._message, "id"))
+            note = progress(self._message, number)
+            body = _event(note) if note else b": waiting\n\n"
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
 
 
 def _event(message: Message) -> bytes:

@@ -40,18 +40,17 @@ class StdioClient:
 
     async def serve(self, endpoint: McpEndpoint) -> None:
         """Answer the client until it closes stdin, and the calls that are paid for have ended."""
-        self._endpoint, self._reading = endpoint, anyio.CancelScope()
+        self._endpoint = endpoint
+        self._reading = anyio.CancelScope()
         async with anyio.create_task_group() as tasks:
             with self._reading:
                 while line := await self._read_line():
                     if len(line) > MAX_BYTES:
-                        self._fail(endpoint, StopRun("failed", f"the client failed: {TOO_LARGE}"))
-                    elif line.strip():
+                        endpoint.close(StopRun("failed", f"the client failed: {TOO_LARGE}"))
+                        break
+                    if line.strip():
                         tasks.start_soon(self._handle, endpoint, as_json(line))
-            endpoint.gateway.stop()
-            for answer in self._answers.values():
-                answer.set_result(None)
-            self._answers.clear()
+            endpoint.close()
 
     async def ask(self, question: str) -> Approval:
         """Ask the client's user, by elicitation. A client that cannot ask has said no."""
@@ -73,23 +72,19 @@ class StdioClient:
 
     async def _handle(self, endpoint: McpEndpoint, message: Any) -> None:
         if isinstance(message, dict) and "method" not in message:
-            if answer := self._answers.pop(str(message.get("id")), None):
+            key = message.get("id")
+            answer = self._answers.get(key) if isinstance(key, str) else None
+            if answer and not answer.done():
                 answer.set_result(message.get("result"))
             return
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_alive, message)
-            try:
-                reply = await endpoint.handle(message)
-            except Exception as error:
-                reply = None
-                self._fail(endpoint, error)
+            reply = await endpoint.handle(message)
             tasks.cancel_scope.cancel()
         if reply:
             await self._write(reply)
-
-    def _fail(self, endpoint: McpEndpoint, error: Exception) -> None:
-        endpoint.gateway.stop(error)
-        self._reading.cancel()
+        if endpoint.gateway.error:
+            self._reading.cancel()
 
     async def _keep_alive(self, request: Any) -> None:
         for number in count(1):

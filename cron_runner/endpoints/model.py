@@ -12,12 +12,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Send
 
 from cron_runner.config.resolve.model import Model
-from cron_runner.endpoints.requests import fitted, trimmed, wanted_cap
-from cron_runner.endpoints.server import error_response
+from cron_runner.endpoints.requests import fault_in, fitted, trimmed, wanted_cap
+from cron_runner.endpoints.server import error_response, on_disconnect
 from cron_runner.gateway.gateway import Gateway
-from cron_runner.gateway.model import Wanted
+from cron_runner.gateway.model import Hold, Wanted
 from cron_runner.models.streams import UsageFilter
 from cron_runner.models.turns import ModelError, Outgoing
+from cron_runner.redaction import Secrets
 from cron_runner.result import StopRun
 from cron_runner.spend.arguments import as_json
 from cron_runner.spend.calls import Refusal
@@ -45,7 +46,9 @@ _RETURNED_HEADERS = (
 
 
 class ModelEndpoint:
-    def __init__(self, model: Model, gateway: Gateway, max_turns: int | None) -> None:
+    def __init__(
+        self, model: Model, gateway: Gateway, secrets: Secrets, max_turns: int | None
+    ) -> None:
         self.requests = 0
         self.last_error: str | None = None
         """Why the latest request failed, if it did."""
@@ -54,6 +57,7 @@ class ModelEndpoint:
         self.out_of_money = anyio.Event()
         self._model = model
         self._gateway = gateway
+        self._secrets = secrets
         self._metered = gateway.model
         self._max_turns = max_turns
         self._pricing_of = lru_cache(model.pricing_of)
@@ -70,23 +74,27 @@ class ModelEndpoint:
             self._warn("request_rejected", message)
             return error_response(404, "not_found_error", message)
         fields = as_json(body)
-        if not (isinstance(fields, dict) and isinstance(fields.get("model"), str)):
-            message = "The body is no JSON object with a `model`."
-            self._warn("request_rejected", message)
-            return error_response(400, "invalid_request_error", message)
+        if fault := fault_in(fields):
+            return self._reject(fault)
         self.requests += 1
         if self._turns == self._max_turns:
             error = f"the agent had not finished after max_turns ({self._max_turns})"
             self._gateway.stop(StopRun("failed", error))
         if self._gateway.is_stopped:
-            return error_response(402, "run_stopped", "The run has stopped.")
+            return _stopped()
         self._turns += 1
-        return await self._meter(_APIS[path], fields, len(body), request, send)
+        try:
+            response = await self._meter(_APIS[path], fields, request, send)
+        except RecursionError:
+            response = self._reject("The body is nested too deeply.")
+        if response:  # so the model did not answer
+            self._turns -= 1
+        return response
 
     async def _meter(
-        self, api: ApiName, fields: dict[str, Any], size: int, request: Request, send: Send
+        self, api: ApiName, fields: dict[str, Any], request: Request, send: Send
     ) -> Response | None:
-        model, name = self._model, fields["model"][:200]
+        model, name = self._model, fields["model"]
         if (name, api) == (model.name, model.api):
             fields |= model.params
         if not (pricing := self._pricing_of(name, api)) and self._metered.is_limited:
@@ -94,6 +102,7 @@ class ModelEndpoint:
         pricing = pricing or Pricing(
             FREE_OF_CHARGE, reports_its_bill=model.pricing.reports_its_bill
         )
+        size = len(msgspec.json.encode(fields))  # as it will be sent, with the job's `params`
         tokens, now = most_input_tokens(fields, size), datetime.now(UTC)
         bound = pricing.bound(fields, tokens, now)
         if bound.unknowns and self._metered.is_limited:
@@ -104,32 +113,57 @@ class ModelEndpoint:
             fields = trimmed(fields, [each.path for each in bound.unknowns])
             bound = pricing.bound(fields, tokens, now)
         closer = partial(self._sizes.most_tokens, fields)
-        hold = await self._metered.hold(
-            Wanted(name, pricing, bound, wanted_cap(fields, model), closer)
-        )
+        wanted = Wanted(name, pricing, bound, wanted_cap(fields, model), closer)
+        hold = await self._hold(wanted, request)
+        if isinstance(hold, Response):
+            return hold
+        try:
+            sent = fitted(fields, api, model, hold.cap) | hold.bound.fields(hold.cap)
+            body = msgspec.json.encode(sent)
+        except Exception:
+            self._metered.release(hold)
+            raise
+        headers = {k: text.strip() for k, text in request.headers.items() if _is_sent(k, text)}
+        is_beta = b"beta=true" in request.scope["query_string"]
+        hides_usage = sent.get("stream_options") != fields.get("stream_options")
+        relay = _Relay(send, model.api_key, self._secrets, hides_usage=hides_usage)
+        return await self._relay(hold, Outgoing(api, body, headers, is_beta), relay)
+
+    async def _hold(self, wanted: Wanted, request: Request) -> Hold | Response:
+        """Hold a request's worst case, unless the agent leaves while it waits."""
+        hold = None
+        with anyio.CancelScope() as waiting:
+            on_disconnect(request, waiting.cancel)
+            try:
+                hold = await self._metered.hold(wanted)
+            except StopRun as stop:
+                self._gateway.stop(stop)
         if isinstance(hold, Refusal):
             self.refusal = hold
             self.out_of_money.set()
             return _refused(hold)
-        if self._gateway.is_stopped or (hold.has_waited and await request.is_disconnected()):
+        if hold and (self._gateway.is_stopped or waiting.cancel_called):
             self._metered.release(hold)
-            return error_response(402, "run_stopped", "The run has stopped.")
-        sent = fitted(fields, api, model, hold.cap) | hold.bound.fields(hold.cap)
-        headers = {key: text for key, text in request.headers.items() if _is_sent(key, text)}
-        is_beta = b"beta=true" in request.scope["query_string"]
-        outgoing = Outgoing(api, msgspec.json.encode(sent), headers, is_beta)
-        relay = _Relay(send, hides_usage=sent.get("stream_options") != fields.get("stream_options"))
+            return _stopped()
+        return hold or _stopped()
+
+    async def _relay(self, hold: Hold, outgoing: Outgoing, relay: "_Relay") -> Response | None:
         try:
             report = await self._metered.relay(hold, outgoing, relay)
         except ModelError as error:
-            self._turns -= 1
             self.last_error = error.reason
-            # A reply that was cut is left unfinished, so that the agent sees it cut too.
-            return None if relay.has_started else Response(error.reason, 502)
+            if not relay.has_started:
+                return Response(self._secrets.scrub(error.reason), 502)
+            self._turns -= 1
+            return None  # a reply that was cut is left unfinished, so that the agent sees it cut
         self.last_error = None
         if report.usage:
             self._sizes.note(outgoing.body, report.usage.input_tokens)
         return None
+
+    def _reject(self, message: str) -> Response:
+        self._warn("request_rejected", message)
+        return error_response(400, "invalid_request_error", message)
 
     def _warn(self, event: str, message: str) -> None:
         if (event, message) not in self._warned and len(self._warned) < MAX_WARNINGS:
@@ -140,9 +174,12 @@ class ModelEndpoint:
 class _Relay:
     """Passes a reply on to the agent as it comes. Once the agent has gone, it drops the rest."""
 
-    def __init__(self, send: Send, *, hides_usage: bool) -> None:
+    def __init__(self, send: Send, key: str | None, secrets: Secrets, *, hides_usage: bool) -> None:
         self.has_started = False
         self._send = send
+        self._key = (key or "").encode()
+        self._secrets = secrets
+        self._rest = b""
         self._filter = UsageFilter() if hides_usage else None
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
@@ -155,11 +192,26 @@ class _Relay:
     async def write(self, chunk: bytes, *, is_last: bool = False) -> None:
         if self._filter:
             chunk = self._filter.passed(chunk, is_last=is_last)
+        if self._key:
+            chunk = self._without_key(chunk, is_last=is_last)
         await self._send({"type": "http.response.body", "body": chunk, "more_body": not is_last})
+
+    def _without_key(self, chunk: bytes, *, is_last: bool) -> bytes:
+        """Mask an error that quotes the real key. An open line's end waits, as it may be a part."""
+        chunk = self._rest + chunk
+        if self._key in chunk:
+            chunk = self._secrets.scrub_file(chunk)
+        end = len(chunk) if is_last else max(chunk.rfind(b"\n") + 1, len(chunk) - len(self._key))
+        self._rest = chunk[end:]
+        return chunk[:end]
 
 
 def _is_sent(name: str, value: str) -> bool:
     return name.startswith(_SENT_HEADERS) and value.isascii()
+
+
+def _stopped() -> Response:
+    return error_response(402, "run_stopped", "The run has stopped.")
 
 
 def _refused(refusal: Refusal) -> Response:

@@ -12,6 +12,19 @@ Fields = dict[str, Any]
 
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _MAX_CAP = 10**7
+_MAX_NAME = 200
+
+
+def fault_in(fields: Any) -> str | None:
+    """Say why a body cannot be priced, as where we and the provider could read it differently."""
+    if not (isinstance(fields, dict) and isinstance(fields.get("model"), str)):
+        return "The body is no JSON object with a `model`."
+    if not 0 < len(fields["model"]) <= _MAX_NAME:
+        return f"The model's name must have 1 to {_MAX_NAME} characters."
+    for key in fields:
+        if "." in key or (key != key.lower() and key.lower() in fields):
+            return f"The field {key!r:.80} could be taken for another."
+    return None
 
 
 def wanted_cap(fields: Fields, model: Model) -> int:

@@ -19,6 +19,8 @@ MAX_HEAD_BYTES = 2**16
 MAX_BODY_BYTES = 32 * 2**20
 BODY_SECONDS = 60
 
+_ON_DISCONNECT = "cron_runner.on_disconnect"
+
 Handler = Callable[[Request, bytes, Send], Awaitable[Response | None]]
 """Takes a request with its body. It returns the response, unless it has sent one itself."""
 
@@ -28,6 +30,11 @@ def error_response(status: int, kind: str, message: str) -> Response:
     document = {"type": "error", "error": {"type": kind, "code": kind, "message": message}}
     headers = {"x-should-retry": "false"}
     return Response(msgspec.json.encode(document), status, headers, "application/json")
+
+
+def on_disconnect(request: Request, callback: Callable[[], None]) -> None:
+    """Have `callback` called as soon as the client leaves. No task is needed to watch for that."""
+    request.scope[_ON_DISCONNECT] = callback
 
 
 @asynccontextmanager
@@ -106,6 +113,11 @@ class _Protocol(HttpToolsProtocol):
         super().connection_made(transport)
         if len(self.connections) > MAX_CONNECTIONS:
             transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cycle and (callback := self.cycle.scope.get(_ON_DISCONNECT)):
+            callback()  # type: ignore[operator]
 
     def data_received(self, data: bytes) -> None:
         if self._head_bytes is not None:
