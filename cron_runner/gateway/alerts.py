@@ -29,12 +29,12 @@ class Alerts:
         self._charges = charges
         self._alert = alert
         self._passed: set[Budget | str] = set()
-        self._watched: dict[Budget, None] = {}
+        self.watched: dict[Budget, None] = {}
         self._unchecked: dict[Budget, Charge] = {}
 
     def watch(self, budgets: Iterable[Budget]) -> None:
         """Note budgets that the run has drawn on, to be looked at when it ends."""
-        self._watched |= dict.fromkeys(budgets)
+        self.watched |= dict.fromkeys(budgets)
 
     def after_surprise(
         self, charge: Charge, account: Account, budgets: Iterable[Budget], held: Decimal
@@ -77,9 +77,9 @@ class Alerts:
         now = datetime.now(UTC)
         with suppress(StoreError, LogError):
             self._check_budgets()
-            for budget in self._watched:
+            for budget in self.watched:
                 self._warn_if_nearly_spent(budget, now)
-            if self._watched:
+            if self.watched:
                 forget_tallies(self._charges.store, before=now)
 
     def _check_budgets(self) -> None:

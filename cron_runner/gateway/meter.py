@@ -6,7 +6,7 @@ the call is not sent.
 """
 
 import time
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,20 +15,17 @@ from typing import Any
 
 import anyio
 
-from cron_runner.gateway.alerts import Alert, Alerts
+from cron_runner.gateway.alerts import Alerts
+from cron_runner.gateway.budgets import RunBudgets
 from cron_runner.log.events import LogError, timestamp
 from cron_runner.log.writer import Log
-from cron_runner.result import StopRun
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.budgets import Budget, BudgetStatus
+from cron_runner.spend.budgets import Budget
 from cron_runner.spend.calls import Approver, Call, Charge, Reason, Refusal, question
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.prices import Quote
 from cron_runner.spend.terms import MODEL, Rule
-from cron_runner.store import pauses
-from cron_runner.store.charges import Charges
 from cron_runner.store.engine import ConnectionLost, StoreError
-from cron_runner.store.replay import Replay
 
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 300
@@ -40,22 +37,16 @@ class Meter:
 
     def __init__(
         self,
-        job: str,
         gate: Gate,
-        budgets: Sequence[Budget],
-        charges: Charges,
-        replay: Replay,
+        budgets: RunBudgets,
         log: Log,
-        alert: Alert,
+        alerts: Alerts,
         approver: Approver | None,
     ) -> None:
         self.gate = gate
-        self.alerts = Alerts(charges, alert)
+        self.alerts = alerts
         self.has_refused = False
-        self._job = job
-        self._budgets = budgets
-        self._charges = charges
-        self._replay = replay
+        self.budgets = budgets
         self._log = log
         self._approver = approver
         self._asking = anyio.Lock()
@@ -83,7 +74,7 @@ class Meter:
     def _is_kept_out_by_others(self, refusal: Refusal) -> bool:
         if not (standing := refusal.budget):
             return False
-        held = self._charges.held_by_others(standing.budget, datetime.now(UTC))
+        held = self.budgets.held_by_others(standing.budget)
         if refusal.call.rule.server == MODEL:  # whose cap can still be lowered
             return bool(held)
         return bool(held) and standing.left + held >= standing.budget.share(
@@ -91,22 +82,22 @@ class Meter:
         )
 
     def close(self) -> None:
-        self.alerts.close()
+        if self.alerts.watched:
+            self.budgets.update_store()
+            self.alerts.close()
 
     def new_call(self, rule: Rule, arguments: Mapping[str, Any], step: str | None = None) -> Call:
         """Give a call its id. A model's own ids may be empty or repeat."""
         return Call(f"c{next(self._call_numbers)}", rule, arguments, step)
 
     def budgets_over(self, server: str) -> list[Budget]:
-        return [budget for budget in self._budgets if budget.covers(self.gate.terms[server])]
+        return self.budgets.over(self.gate.terms[server])
 
     def room(self, server: str) -> Decimal | None:
         """What the limit and the budgets leave for a server, in its own unit. None for no bound."""
-        terms, now = self.gate.terms[server], datetime.now(UTC)
-        bounds = [
-            self._charges.standing(budget, now).left / budget.share(Decimal(1), terms)
-            for budget in self.budgets_over(server)
-        ]
+        terms = self.gate.terms[server]
+        statuses = (each for each in self.budgets.statuses() if each.budget.covers(terms))
+        bounds = [each.left / each.budget.share(Decimal(1), terms) for each in statuses]
         if (left := self.gate.ledger[server].left) is not None:
             bounds.append(left)
         return min(bounds, default=None)
@@ -172,17 +163,19 @@ class Meter:
         """Take in what a result says that its call cost."""
         cost = self.gate.note_report(charge, reported)
         self._log_settlement(charge, cost, reported=reported)
-        self._update_store()
         if cost > charge.cost:
+            self.budgets.update_store()
             server = charge.call.rule.server
             account, budgets = self.gate.ledger[server], self.budgets_over(server)
             self.alerts.after_surprise(charge, account, budgets, sum(self._holds.values(), ZERO))
+        else:
+            self.budgets.share_with_other_hosts()
 
     def refund(self, charge: Charge) -> None:
         """Settle a call that provably never ran to 0."""
         if charge.cost:
             self._log_settlement(charge, ZERO)
-            self._update_store()
+            self.budgets.share_with_other_hosts()
 
     async def _charge_or_ask(self, call: Call, approver: Approver) -> Charge | Refusal:
         tool = call.rule.server, call.rule.tool
@@ -201,9 +194,9 @@ class Meter:
     def _charge_paid(self, call: Call, waived: Collection[Reason]) -> Charge | Refusal:
         charge = None
         try:
-            with self._log.listener_deferred(), self._replay.transaction():
-                now = datetime.now(UTC)
-                verdict = self.gate.check(call, self._standings(call.rule.server, now), waived)
+            with self._log.listener_deferred(), self.budgets.locked() as (now, statuses):
+                self.alerts.watch(self.budgets_over(call.rule.server))
+                verdict = self.gate.check(call, statuses, waived)
                 if isinstance(verdict, Refusal):
                     return verdict
                 charge = self._charge(call, verdict, now)
@@ -214,19 +207,6 @@ class Meter:
         if "spend_limit" in waived:
             self.alerts.approved[call.rule.server] = self.gate.ledger[call.rule.server].spent
         return charge
-
-    def _standings(self, server: str, now: datetime) -> list[BudgetStatus]:
-        """Check that the run may still spend, and total the budgets over a server."""
-        store = self._charges.store
-        if store.has_lost_lock:
-            raise StopRun(
-                "interrupted", "the store's connection dropped, and another run took over"
-            )
-        if reason := pauses.why_paused(store, self._job):
-            raise StopRun("interrupted", f"paused: {reason}")
-        budgets = self.budgets_over(server)
-        self.alerts.watch(budgets)
-        return [self._charges.standing(budget, now, save=True) for budget in budgets]
 
     def _charge(self, call: Call, quote: Quote, now: datetime) -> Charge:
         rule, account = call.rule, self.gate.ledger[call.rule.server]
@@ -246,6 +226,7 @@ class Meter:
             timestamp=timestamp(now),
         )
         account.spent += quote.cost
+        self.budgets.add(quote.cost, self.gate.terms[rule.server], now)
         if rule.server == MODEL:
             self._holds[call.id] = quote.cost
         return Charge(call, quote, now)
@@ -270,6 +251,7 @@ class Meter:
             **self._usd(charge.call, difference),
             charged_at=timestamp(charge.at),
         )
+        self.budgets.add(difference, self.gate.terms[charge.call.rule.server], charge.at)
         if difference > 0:
             self._log.flush()
 
@@ -282,10 +264,6 @@ class Meter:
         if self._holds.pop(charge.call.id, None):
             self._hold_ended.set()
             self._hold_ended = anyio.Event()
-
-    def _update_store(self) -> None:
-        with suppress(StoreError):  # the log has it, so whoever next uses the store adds it
-            self._replay.follow()
 
     def _usd(self, call: Call, cost: Decimal) -> dict[str, Decimal]:
         usd = self.gate.terms[call.rule.server].in_usd(cost)

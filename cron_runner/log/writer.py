@@ -46,6 +46,10 @@ class Log(structlog.BoundLoggerBase):
 
     _logger: "_Writer"
 
+    @property
+    def bytes_written(self) -> int:
+        return self._logger.bytes_written
+
     def flush(self) -> None:
         """Wait until all that was logged is on the disk itself."""
         self._logger.flush()
@@ -77,6 +81,7 @@ class _Writer:
         self._folder = folder
         self._secrets = secrets
         self.listener = listener
+        self.bytes_written = 0
         self._seq = last_seq
         self._unflushed: set[str] = set()
         self._flushed_before: set[str] = set()
@@ -105,6 +110,7 @@ class _Writer:
                 self.listener(event, line)  # the only place left to say why the run ended
             raise LogError(f"the log {path} cannot be written: {error.strerror}") from None
         self._seq += 1
+        self.bytes_written += len(line)
         self._unflushed.add(path)
         self.listener(event, line)
 

@@ -14,6 +14,8 @@ from cron_runner.audit.receipt import Receipt
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.plan import KnownTerms, Plan
 from cron_runner.config.schema.jobs import Job
+from cron_runner.gateway.alerts import Alerts
+from cron_runner.gateway.budgets import RunBudgets
 from cron_runner.gateway.meter import Meter
 from cron_runner.log.events import Fields, LogError, timestamp
 from cron_runner.log.writer import open_log
@@ -82,9 +84,9 @@ class Run:
             self.log.warning("spend_orphaned", **orphan.figures, message=orphan.message)
         sent_before = history.unseen if plan.model else history.unknown
         gate = Gate(plan.terms, open_ledger(plan.terms.values(), carried), sent_before)
-        approver = self._request.approver
+        run_budgets = RunBudgets(self.job.name, budgets, charges, state.replay, self.log)
         return Meter(
-            self.job.name, gate, budgets, charges, state.replay, self.log, self.alert, approver
+            gate, run_budgets, self.log, Alerts(charges, self.alert), self._request.approver
         )
 
     def log_start(self, **plan_fields: Any) -> None:

@@ -93,6 +93,10 @@ class BudgetStatus:
     def left(self) -> Decimal:
         return self.limit - self.spent
 
+    def is_for(self, moment: datetime) -> bool:
+        """Whether spend at this time counts here."""
+        return not self.period or self.period.start <= moment < self.period.end
+
     def fits(self, cost: Decimal, terms: Terms) -> bool:
         """Whether a paid call on this server fits under the budget."""
         return not self.budget.covers(terms) or fits_in(self.left, self.budget.share(cost, terms))

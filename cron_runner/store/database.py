@@ -69,6 +69,11 @@ class Store:
         with self.transaction():
             self._engine.execute_many(sql, list(rows))
 
+    def version(self) -> object:
+        """Return a value that changes when another process writes, or None if that is not known."""
+        with self._errors_explained():
+            return self._when_connected(self._engine.version)
+
     def mark(self, key: str) -> bool:
         """Set a mark. Return True if nobody who shares the store had set it before."""
         with self.transaction():

@@ -43,6 +43,9 @@ class Engine(Protocol):
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None: ...
 
+    def version(self) -> object:
+        """Return a value that changes when another process writes. None for a shared store."""
+
     def tables(self) -> set[str]: ...
 
     def verify(self) -> None:

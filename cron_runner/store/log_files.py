@@ -45,18 +45,18 @@ class LogFiles:
         self._store = store
         self._folder = folder
         self._host = f"{socket.gethostname()}:{os.fsencode(folder)!r}"
-        self._caught_up: tuple[str, int] | None = None
+        self.caught_up_at: tuple[str, int] | None = None
         """Today's file and the position in it, when the store last had the whole log."""
 
     def unread(self) -> list[tuple[str, Position]] | None:
         """List the files to read, oldest first. Return None if the store has lost charges."""
-        if self._caught_up and self._caught_up[0] == _todays_file():
-            name, reached = self._caught_up
+        if self.caught_up_at and self.caught_up_at[0] == _todays_file():
+            name, reached = self.caught_up_at
             rows = self._store.rows(f"{_POSITIONS} AND file = ?", self._host, name)
             for _, offset, checksum, has_lost_rows in rows:
                 if offset >= reached and not has_lost_rows:  # so no older file is unread
                     return [(name, Position(offset, checksum))]
-        self._caught_up = None
+        self.caught_up_at = None
         rows = self._store.rows(_POSITIONS, self._host)
         if any(has_lost_rows for *_, has_lost_rows in rows):
             return None
@@ -90,6 +90,15 @@ class LogFiles:
         checksum = zlib.crc32(data[max(end - _CHECKED_BYTES, 0) : end])
         return Part(name, [data[before:]], Position(start.offset + end - before, checksum), is_last)
 
+    def ends_at(self, name: str, offset: int, now: datetime) -> bool:
+        try:
+            return (
+                name == f"{now.date()}.jsonl"
+                and os.stat(f"{self._folder}/{name}").st_size == offset
+            )
+        except OSError:
+            return False
+
     def save(self, part: Part) -> None:
         self._store.run(
             "INSERT INTO log_positions "
@@ -102,7 +111,7 @@ class LogFiles:
     def note_all_read(self, ends: Mapping[str, Position]) -> None:
         """Record that the whole log is read, so that only today's file need be checked."""
         name = _todays_file()
-        self._caught_up = (name, ends[name].offset) if name in ends else None
+        self.caught_up_at = (name, ends[name].offset) if name in ends else None
 
     def start_over(self) -> None:
         """Have every host read its whole log again, and every budget count its rows again."""

@@ -64,6 +64,9 @@ class Postgres:
         with self._timed():
             self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
 
+    def version(self) -> None:
+        return None
+
     def tables(self) -> set[str]:
         sql = "SELECT relname FROM pg_class WHERE relkind = 'r' AND pg_table_is_visible(oid)"
         return {name for (name,) in self.execute(sql)}

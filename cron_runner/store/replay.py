@@ -73,6 +73,15 @@ class Replay:
                         pass
                     return
 
+    @property
+    def position(self) -> tuple[str, int] | None:
+        """Today's file and the offset in it, as of when the store last had the whole log."""
+        return self._files.caught_up_at
+
+    def ends_at(self, name: str, offset: int, now: datetime) -> bool:
+        """Whether the log ends at just this place."""
+        return self._files.ends_at(name, offset, now)
+
     def follow(self) -> None:
         """Replay all that is unread."""
         while True:

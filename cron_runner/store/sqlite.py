@@ -50,6 +50,9 @@ class Sqlite:
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         self._connection.executemany(sql, rows)
 
+    def version(self) -> object:
+        return self._connection, *self.execute("PRAGMA data_version")
+
     def tables(self) -> set[str]:
         return {name for (name,) in self.execute("SELECT name FROM sqlite_master")}
 
