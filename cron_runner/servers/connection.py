@@ -10,6 +10,7 @@ from typing import Any
 
 import anyio
 from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from cron_runner.config.schema.servers import Server
@@ -22,7 +23,7 @@ from cron_runner.result import first_cause
 from cron_runner.servers.delivery import Delivery, tracking_delivery
 from cron_runner.servers.launch import ServerError
 from cron_runner.servers.remote import remote_streams
-from cron_runner.servers.stdio import stdio_streams
+from cron_runner.servers.stdio import Lines, stdio_streams
 from cron_runner.tool_result import ToolResult
 
 MAX_TOOLS = 5000
@@ -43,6 +44,7 @@ class Connection:
         self._process = process
         self._stderr = Output(process.stderr) if process else None
         self._secrets = secrets
+        self._lines: Lines | None = None
         self._failure: str | None = None
         self._closing = anyio.Event()
         self._waiting: set[anyio.CancelScope] = set()
@@ -83,6 +85,12 @@ class Connection:
                 ):
                     await self._handshake()
                     await self._list_tools()
+                    # The stateless protocol has fields in each request that the session adds.
+                    if (
+                        self._process
+                        and self._session.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
+                    ):
+                        self._lines = read
                     scope.deadline = math.inf
                     self.settled.set()
                     await self._closing.wait()
@@ -103,9 +111,7 @@ class Connection:
         with anyio.move_on_after(limit) as scope, tracking_delivery() as delivery:
             self._waiting.add(scope)
             try:
-                result = await self._session.call_tool(
-                    tool, dict(arguments), allow_input_required=True
-                )
+                result = await self._call_tool(tool, dict(arguments))
             except Exception as error:
                 return await self._answer_to(error, delivery)
             finally:
@@ -121,6 +127,16 @@ class Connection:
             return ToolResult("ok", result.content, result.structured_content)
         late = f"no answer came within {limit:g} s"
         return delivery.answer(self._secrets) or ToolResult.unknown(self.failure or late)
+
+    async def _call_tool(
+        self, tool: str, arguments: dict[str, Any]
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        if not self._lines:
+            return await self._session.call_tool(tool, arguments, allow_input_required=True)
+        result = await self._lines.request("tools/call", {"name": tool, "arguments": arguments})
+        if result.get("resultType") == "input_required":
+            return types.InputRequiredResult.model_validate(result, by_name=False)
+        return types.CallToolResult.model_validate(_repair_result(result), by_name=False)
 
     async def _answer_to(self, error: Exception, delivery: Delivery) -> ToolResult:
         """Tell a call that never ran from one that failed, and from one that may have run."""
@@ -232,8 +248,12 @@ async def repair_replies(
             tool["inputSchema"] = {**(tool.get("inputSchema") or {}), "type": "object"}
             tool.pop("outputSchema", None)  # results are not checked against it
     elif message.method == "tools/call" and result.get("resultType") in (None, "complete"):
-        result["content"] = [_known(block) for block in result.get("content") or ()]
+        return _repair_result(result)
     return result
+
+
+def _repair_result(result: dict[str, Any]) -> dict[str, Any]:
+    return result | {"content": [_known(block) for block in result.get("content") or ()]}
 
 
 def _known(block: Any) -> Any:

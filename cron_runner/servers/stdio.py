@@ -5,18 +5,25 @@ stops reading, and misses a death while a grandchild holds the pipe.
 """
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
-from typing import Self
+from itertools import count
+from typing import Any, Self
 
 import anyio
 import mcp.types
+import msgspec
+from mcp import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
 from cron_runner.processes.group import Process, exit_of
+from cron_runner.spend.arguments import as_json
 from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
+
+_FIRST_OWN_ID = 1_000_000
+"""The session counts its own requests from 0."""
+
+_validate = mcp.types.jsonrpc_message_adapter.validate_python
 
 
 class Lines:
@@ -31,6 +38,40 @@ class Lines:
         self._reader = reader
         self._writer = writer
         self._on_lost = on_lost
+        self._ids = count(_FIRST_OWN_ID)
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
+        self._has_ended = False
+
+    async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
+        """Send a request past the session, whose layers take a quarter of a call's time.
+
+        Return its result, or raise as the session would.
+        """
+        if self._has_ended or self._writer.is_closing():
+            raise _closed()
+        number = next(self._ids)
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._write({"id": number, "method": method, "params": params})
+        try:
+            reply = await self._waiting[number]
+        except asyncio.CancelledError:
+            self._write({"method": "notifications/cancelled", "params": {"requestId": number}})
+            raise
+        finally:
+            del self._waiting[number]
+        if reply is None:
+            raise _closed()
+        if isinstance(result := reply.get("result"), dict):
+            return result
+        error = mcp.types.ErrorData.model_validate(reply.get("error"))
+        raise MCPError(error.code, error.message, error.data)
+
+    def end(self) -> None:
+        """Fail the requests that are waiting, and any that follow."""
+        self._has_ended = True
+        for reply in self._waiting.values():
+            if not reply.done():
+                reply.set_result(None)
 
     async def send(self, item: SessionMessage, /) -> None:
         if self._writer.is_closing():
@@ -40,9 +81,26 @@ class Lines:
 
     async def receive(self) -> SessionMessage:
         while line := await self._next_line():
-            if b'"jsonrpc"' in line and (message := _parse(line)):
-                return SessionMessage(message)
+            message = _parse(line)
+            if isinstance(message, dict) and not self._answers_us(message):
+                with suppress(ValueError):
+                    return SessionMessage(_validate(message, by_name=False))
+        self.end()
         raise anyio.EndOfStream
+
+    def _answers_us(self, message: dict[str, Any]) -> bool:
+        number = message.get("id")
+        if isinstance(number, str) and number.isdecimal() and len(number) < 20:
+            number = int(number)  # some servers send it back as text
+        if "method" in message or type(number) is not int or number < _FIRST_OWN_ID:
+            return False
+        if (reply := self._waiting.get(number)) and not reply.done():
+            reply.set_result(message)
+        return True
+
+    def _write(self, message: dict[str, Any]) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(msgspec.json.encode({"jsonrpc": "2.0", **message}) + b"\n")
 
     async def _next_line(self) -> bytes:
         try:
@@ -88,16 +146,17 @@ async def stdio_streams(
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(end_with_the_process)
             lines = Lines(reader, outgoing, on_lost)
-            yield lines, lines
+            try:
+                yield lines, lines
+            finally:
+                lines.end()
             tasks.cancel_scope.cancel()
 
 
-def _parse(line: bytes) -> mcp.types.JSONRPCMessage | None:
-    """Servers print banners and debug lines on stdout too."""
-    parse = partial(mcp.types.jsonrpc_message_adapter.validate_json, by_name=False)
-    with suppress(ValueError):
-        return parse(line)
-    with suppress(ValueError, RecursionError):  # a server that cuts text can halve an emoji
-        message = json.loads(line.decode(errors="replace"))
-        return parse(json.dumps(message, ensure_ascii=False).encode(errors="replace"))
-    return None
+def _parse(line: bytes) -> Any:
+    """Return a line's message. Servers print banners and debug lines on stdout too."""
+    return as_json(line, is_lenient=True) if b'"jsonrpc"' in line else None
+
+
+def _closed() -> ConnectionClosedError:
+    return ConnectionClosedError(code=mcp.types.CONNECTION_CLOSED, message="Connection closed")

@@ -38,12 +38,18 @@ def path_of(name: str) -> Path:
     return tuple(name.split("."))
 
 
-def as_json(text: str | bytes | bytearray) -> Any:
-    """Parse JSON text. Return None for any other."""
-    try:
+def as_json(text: str | bytes, *, is_lenient: bool = False) -> Any:
+    """Parse JSON text. Return None for any other.
+
+    `is_lenient` also takes half an emoji, which is left wherever a program cuts text.
+    """
+    with suppress(msgspec.MsgspecError, ValueError, RecursionError):
         return msgspec.json.decode(text)
-    except (msgspec.MsgspecError, ValueError, RecursionError):
-        return None
+    if is_lenient:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
+            return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return None
 
 
 def is_shallow(value: Any, depth: int = MAX_DEPTH) -> bool:

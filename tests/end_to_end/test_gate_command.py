@@ -10,7 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 
-from tests.rig.agent import tool_call
+from tests.rig.agent import in_background, tool_call
 from tests.rig.home import IMAGE, SCRIPTS, image, steps, wait_for
 
 
@@ -48,7 +48,7 @@ class Pipes:
             print(line, file=self.process.stdin, flush=True)
 
     def read(self):
-        message = json.loads(self.process.stdout.readline())
+        message = json.loads(in_background(self.process.stdout.readline).result(60))
         assert message["jsonrpc"] == "2.0"
         return message
 
