@@ -4,6 +4,7 @@ import asyncio
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any, cast
 
 import anyio
 import msgspec
@@ -103,6 +104,31 @@ def _disconnect(server: asyncio.Server, state: ServerState) -> None:
         connection.transport.abort()
 
 
+class _BatchedWrites:
+    """A transport that sends all that is written in one turn of the loop with one system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._parts: list[bytes] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._parts:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._parts.append(data)
+
+    def flush(self) -> None:
+        if self._parts and not self._transport.is_closing():
+            self._transport.write(b"".join(self._parts))
+        self._parts.clear()
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class _Protocol(HttpToolsProtocol):
     """Adds the limits that uvicorn lacks: on connections, and on the size of a request's head."""
 
@@ -111,6 +137,8 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._batch = _BatchedWrites(transport)
+        self.transport = cast(asyncio.Transport, self._batch)
         if len(self.connections) > MAX_CONNECTIONS:
             transport.abort()
 
@@ -125,6 +153,10 @@ class _Protocol(HttpToolsProtocol):
         super().data_received(data)
         if self._head_bytes and self._head_bytes > MAX_HEAD_BYTES:
             self.transport.abort()
+
+    def on_response_complete(self) -> None:
+        self._batch.flush()
+        super().on_response_complete()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None

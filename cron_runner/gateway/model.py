@@ -47,7 +47,6 @@ class Hold:
     pricing: Pricing
     bound: Bound
     cap: int
-    has_waited: bool
 
 
 class MeteredModel:
@@ -68,14 +67,14 @@ class MeteredModel:
         A request that only other holds keep out waits for them.
         """
         await anyio.lowlevel.checkpoint_if_cancelled()
-        bound, cap, has_waited = wanted.bound, wanted.cap, False
+        bound, cap = wanted.bound, wanted.cap
         give_up_at = anyio.current_time() + self._patience
         while True:
             price = Price(high=bound.worst_case(cap), reported_final=True)
             call = self._meter.new_call(Rule(MODEL, wanted.model, price), {})
             verdict = self._meter.try_charge(call)
             if isinstance(verdict, Charge):
-                return Hold(verdict, wanted.pricing, bound, cap, has_waited)
+                return Hold(verdict, wanted.pricing, bound, cap)
             tokens = wanted.closer_input_bound()
             smaller = bound.cap_within((verdict.budget or self._account).left, cap)
             is_cramped = smaller == cap or smaller < min(wanted.cap, USEFUL_CAP)
@@ -83,7 +82,7 @@ class MeteredModel:
             if tokens is not None and tokens < bound.input_tokens:
                 bound = replace(bound, input_tokens=tokens)
             elif await self._meter.wait_for_holds(verdict, of_other_runs=can_wait):
-                cap, has_waited = wanted.cap, True
+                cap = wanted.cap
             elif smaller < cap:
                 cap = smaller
             else:
