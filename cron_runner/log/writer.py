@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,8 @@ def open_log(
     return Log(writer, processors=[writer.complete], context={"job": job, "run_id": run_id})
 
 
-def _fsync(path: Path | str) -> None:
-    """Make a file, or the names in a folder, survive a power cut."""
+def _flush_names(path: Path) -> None:
+    """Make the names in a folder survive a power cut."""
     file = os.open(path, os.O_RDONLY)
     try:
         os.fsync(file)
@@ -83,8 +84,8 @@ class _Writer:
         self.listener = listener
         self.bytes_written = 0
         self._seq = last_seq
-        self._unflushed: set[str] = set()
-        self._flushed_before: set[str] = set()
+        self._file: _DayFile | None = None
+        self._unflushed: set[_DayFile] = set()
 
     def complete(self, _: object, level: str, fields: Any) -> tuple[tuple[Event], dict[str, Any]]:
         # Readers find the start of an event in a torn line by `{"v":1,"event":`.
@@ -104,39 +105,58 @@ class _Writer:
         line = _encode(event) + b"\n"
         path = f"{self._folder}/{event['timestamp'][:10]}.jsonl"
         try:
-            _append(path, line)
+            while not (self._file and self._file.path == path and self._file.append(line)):
+                self._file = _DayFile(path)
         except OSError as error:
             if event["event"] == "run_finished":
                 self.listener(event, line)  # the only place left to say why the run ended
             raise LogError(f"the log {path} cannot be written: {error.strerror}") from None
         self._seq += 1
         self.bytes_written += len(line)
-        self._unflushed.add(path)
+        self._unflushed.add(self._file)
         self.listener(event, line)
 
     info = warning = error = write
 
     def flush(self) -> None:
-        for path in self._unflushed:
+        for file in self._unflushed:
             try:
-                _fsync(path)
-                if path not in self._flushed_before:  # the file and its folders may be new
-                    for folder in self._folder, *self._folder.parents[:2]:
-                        with suppress(PermissionError):  # and so are not ours to have made
-                            _fsync(folder)
+                file.flush()
             except OSError as error:
-                raise LogError(f"the log {path} cannot be flushed: {error.strerror}") from None
-            self._flushed_before.add(path)
+                raise LogError(f"the log {file.path} cannot be flushed: {error.strerror}") from None
         self._unflushed.clear()
 
 
-def _append(path: str, line: bytes) -> None:
-    file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-    try:
-        size = os.fstat(file).st_size
-        if size and os.pread(file, 1, size - 1) != b"\n":  # a full disk tore the last line
-            line = b"\n" + line
-        if os.write(file, line) < len(line) - 1:  # an event is whole without its newline
+class _DayFile:
+    """Kept open between events, and opened again if it is moved or deleted."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._file = open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600))  # noqa: SIM115
+        self._inode = os.fstat(self._file.fileno()).st_ino
+        self._own_end = 0
+        self._unflushed_folders = list(Path(path).parents[:3])  # they may be as new as the file
+
+    def append(self, line: bytes) -> bool:
+        """Return False, with nothing written, if the path no longer leads to this file."""
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            return False
+        if status.st_ino != self._inode:
+            return False
+        size, file = status.st_size, self._file.fileno()
+        if size not in (0, self._own_end) and os.pread(file, 1, size - 1) != b"\n":
+            line = b"\n" + line  # a full disk tore the last line
+        written = os.write(file, line)
+        self._own_end = size + written if written == len(line) else 0
+        if written < len(line) - 1:  # an event is whole without its newline
             raise OSError(0, "the disk is full")
-    finally:
-        os.close(file)
+        return True
+
+    def flush(self) -> None:
+        os.fsync(self._file.fileno())
+        while self._unflushed_folders:
+            with suppress(PermissionError):  # and so it is not ours to have made
+                _flush_names(self._unflushed_folders[-1])
+            self._unflushed_folders.pop()
