@@ -39,8 +39,8 @@ class ModelLoop:
         max_turns, refused_turns = self.plan.job.entry.max_turns, 0
         for _ in range(max_turns):
             reply = await self._ask(gateway.model, conversation)
-            if reply.cut_off:  # its calls may be incomplete, so none of them runs
-                error = f"the model's reply was cut off ({reply.cut_off})"
+            if reply.finish != "complete":  # its calls may be incomplete, so none of them runs
+                error = f"the model's reply was cut off ({reply.reason})"
                 return RunResult("failed", error, reply.text)
             if len(reply.calls) > MAX_CALLS_A_TURN:
                 error = f"the model made over {MAX_CALLS_A_TURN:,} calls in one turn"

@@ -61,6 +61,9 @@ class MeteredModel:
     async def aclose(self) -> None:
         await self._client.aclose()
 
+    async def context_window(self) -> int | None:
+        return await self._client.context_window()
+
     async def hold(self, wanted: Wanted) -> Hold | Refusal:
         """Charge a request's worst case, with its cap on output lowered to what is left.
 

@@ -55,7 +55,8 @@ def reply(body: Item) -> Reply:
         str(content),
         [_request(call) for call in message.get("tool_calls") or ()],
         [message],
-        cut_off=finish if finish in ("length", "content_filter", "error") else None,
+        finish="cut_off" if finish in ("length", "content_filter", "error") else "complete",
+        reason=str(finish),
         report=read_report("chat", body),
     )
 

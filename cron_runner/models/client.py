@@ -41,6 +41,10 @@ class ModelClient:
     async def aclose(self) -> None:
         await self._client.aclose()
 
+    async def context_window(self) -> int | None:
+        """Return the model's window in tokens, as far as it is known."""
+        return self._model.entry.context_window
+
     async def post(self, body: bytes) -> Reply:
         """Send a request of our own, and read its reply."""
         api = self._model.api

@@ -58,6 +58,7 @@ def reply(body: Item) -> Reply:
             if block["type"] == "tool_use"
         ],
         [{"role": "assistant", "content": blocks}] if blocks else [],
-        cut_off=stop if stop in _CUT_OFF else None,
+        finish="cut_off" if stop in _CUT_OFF else "complete",
+        reason=str(stop),
         report=read_report("messages", body),
     )

@@ -53,6 +53,7 @@ def reply(body: Item) -> Reply:
             if item["type"] == "function_call"
         ],
         output,
-        cut_off=str(look_up(body, "incomplete_details.reason")) if is_cut_off else None,
+        finish="cut_off" if is_cut_off else "complete",
+        reason=str(look_up(body, "incomplete_details.reason")),
         report=read_report("responses", body),
     )

@@ -39,13 +39,20 @@ class ToolOutput:
     text: str
 
 
+Finish = Literal["complete", "cut_off", "too_long", "no_answer", "blocked"]
+"""A reply is whole; ran into the cap; ran into the window; is worth asking again; or is final."""
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str = ""
+    """The answer alone, or what the model says beside its calls. Never its thinking."""
     calls: Sequence[ToolCall] = ()
     items: Sequence[Item] = ()
     """The turn as it came. Sent back unchanged, it keeps its reasoning and signatures."""
-    cut_off: str | None = None
+    finish: Finish = "complete"
+    reason: str = ""
+    """Why it is not complete, in the provider's word or in ours."""
     report: Report = field(default_factory=Report)
 
     @property
@@ -61,6 +68,14 @@ class ModelError(Exception):
     may_be_billed: bool = False
     is_final: bool = False
     retry_after: float = 0
+    is_too_long: bool = False
+    """The request does not fit the model's window."""
+    window: int | None = None
+    """The window's size in tokens, if the error gives it."""
+    max_cap: int | None = None
+    """The cap on output to ask for, if the error says that ours is too high for the model."""
+    rejects_history: bool = False
+    """The provider will not take the conversation's earlier turns, such as their signatures."""
 
 
 @dataclass(frozen=True)
