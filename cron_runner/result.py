@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cron_runner.config.schema.jobs import Status
+from cron_runner.markers import has_marker
 
 _EXIT_CODES = {"ok": 0, "failed": 1, "timed_out": 1, "interrupted": 1, "refused": 3, "skipped": 75}
 CONFIG_EXIT_CODE = 2
@@ -30,7 +31,7 @@ class RunResult:
 
     @property
     def is_silent(self) -> bool:
-        return self.status == "ok" and self.answer.lstrip().startswith("[SILENT]")
+        return self.status == "ok" and has_marker(self.answer, "SILENT")
 
 
 class StopRun(Exception):

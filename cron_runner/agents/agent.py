@@ -26,6 +26,8 @@ def agent_for(
     context: Sequence[str],
     processes: Processes,
     client: StdioClient | None,
+    *,
+    is_by_hand: bool,
 ) -> Agent:
     """Choose the plan's agent. `context` has the paragraphs that follow the prompt."""
     if client:
@@ -33,5 +35,5 @@ def agent_for(
     if plan.agent:
         return CommandAgent(plan, plan.agent, folder, context, processes)
     if plan.model:
-        return ModelLoop(plan, plan.model, folder, context)
-    return Steps(plan.steps, folder, has_prompt=bool(plan.job.entry.prompt))
+        return ModelLoop(plan, folder, context, is_by_hand)
+    return Steps(plan, folder)

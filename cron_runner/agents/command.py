@@ -27,6 +27,7 @@ from cron_runner.endpoints.mcp_http import handle_mcp
 from cron_runner.endpoints.model import ModelEndpoint
 from cron_runner.endpoints.server import error_response, serving
 from cron_runner.gateway.gateway import Gateway
+from cron_runner.markers import has_marker
 from cron_runner.processes.group import Process, Processes, StartError, exit_of
 from cron_runner.processes.hints import hint_for_exit
 from cron_runner.processes.output import Output
@@ -75,7 +76,7 @@ class CommandAgent:
 
     def _start(self, wiring: Wiring, terms: str) -> Process:
         job, program = self.plan.job, self.program
-        prompt = prompts.task(job.entry.prompt, self.context, ())
+        prompt = "\n\n".join([job.entry.prompt, *self.context])
         prompt = f"{prompt}\n\n{prompts.system(datetime.now(job.zone), terms)}\n".lstrip()
         self.folder.note("task", text=prompt)
         wiring.mcp_config.write_text(json.dumps(wiring.mcp_servers))
@@ -122,7 +123,7 @@ class CommandAgent:
             error = f"the model failed: {model.last_error}"
         elif self.program.entry.kind != "command" and mcp.tools and not mcp.has_listed:
             error = error or "the agent never asked for the job's tools"
-        if not error and answer.startswith("[FAILED]"):
+        if not error and has_marker(answer, "FAILED"):
             error = "the agent answered that it had failed"
         return RunResult("failed" if error else "ok", error, answer)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from cron_runner.agents.journal import Journal
 from cron_runner.agents.transcript import FORMAT_VERSION, NAME, History
 from cron_runner.config.plan import Plan
 from cron_runner.config.schema.jobs import Overrides
@@ -25,9 +26,11 @@ class RunFolder:
         self.path = path
         self.secrets = secrets
         self.history = history
+        self.journal = Journal(path / NAME)
         self._file_numbers = count(1)
         self._max_saved = max_saved
         self._room = math.inf
+        self._written = 0
         (path / "files").mkdir(parents=True)
         self._transcript = (path / NAME).open("ab", buffering=0)
         for entry in history.entries:
@@ -77,10 +80,11 @@ class RunFolder:
         sent = {"position": position, "call_id": call.id, "fingerprint": call.fingerprint}
         self._append({"kind": "sent", **sent})
 
-    def note_output(self, position: int, output: ToolOutput) -> None:
-        """Note a call's result, which is masked already."""
+    def note_output(self, position: int, output: ToolOutput, **whole: Any) -> ToolOutput:
+        """Note a call's result, which is masked already. `whole` says where a cut one is."""
         result = {"position": position, "outcome": output.outcome, "text": output.text}
-        self._append({"kind": "result", **result})
+        self._append({"kind": "result", **result, **whole})
+        return output
 
     def save(self, content: bytes, suffix: str) -> Path:
         self._take_room(len(content))
@@ -104,6 +108,8 @@ class RunFolder:
         self._take_room(len(line))
         if self._transcript.write(line) != len(line):
             raise OSError(f"the disk is full, so {self._transcript.name} cannot be written")
+        self.journal.take(entry, self._written)
+        self._written += len(line)
 
     def _take_room(self, size: int) -> None:
         if size > self._room:

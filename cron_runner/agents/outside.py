@@ -7,7 +7,7 @@ import msgspec
 
 from cron_runner.agents import prompts
 from cron_runner.agents.folder import RunFolder
-from cron_runner.agents.tool_calls import render_block
+from cron_runner.agents.rendering import render_block
 from cron_runner.config.plan import Plan
 from cron_runner.endpoints.mcp import McpEndpoint, Message
 from cron_runner.gateway.gateway import Gateway
@@ -51,7 +51,7 @@ def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint
 
 def terms_of(plan: Plan, gateway: Gateway) -> str:
     """Describe the prices and the limits, with the tools under the names that they have here."""
-    return prompts.terms(_offered(gateway), gateway.ledger, plan.budgets, gateway.missing_servers)
+    return prompts.terms(_offered(gateway), gateway)
 
 
 def _offered(gateway: Gateway) -> dict[str, Tool]:

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool
-from cron_runner.spend.amounts import against
-from cron_runner.spend.budgets import Budget
-from cron_runner.spend.ledger import Ledger
+from cron_runner.spend.amounts import ZERO, against, plain
 
 REFUSALS = """\
 A call that would cross a limit is refused, and does not run. Do not retry it: do what still fits, \
@@ -24,15 +23,24 @@ It is {now:%A %Y-%m-%d %H:%M %Z}.
 End with your answer as plain text. Start it with [FAILED] if the task went wrong for any reason \
 but a refusal, or with [SILENT] if all is well and there is nothing to report."""
 
+NOTES = """\
+This conversation is full, and the work will go on in a new one. Call no tool now. Write the notes \
+that you will need there: what you have found, with the facts for your answer, and what is left."""
+HELD_BACK = "This result is kept for the new conversation."
+LAST_REQUEST = """\
+This run is at its limit, so this is your last reply, and you can call no tool. Give your answer \
+now, briefly, from what you have, and say what is left undone. Start it with [DONE] only if the \
+whole task is done."""
+NO_SUCH_CALL = 'Give the number of a call, as in {"call": 1}. Call 0 lists them.'
+
 
 def system(now: datetime, terms: str) -> str:
     return _SYSTEM.format(now=now, terms=terms, refusals=REFUSALS)
 
 
-def terms(
-    tools: Mapping[str, Tool], ledger: Ledger, budgets: Sequence[Budget], missing: Sequence[str]
-) -> str:
-    """Describe the prices, the limits and the servers that are missing."""
+def terms(tools: Mapping[str, Tool], gateway: Gateway) -> str:
+    """Describe the prices, what is left of each limit, and the servers."""
+    ledger = gateway.ledger
     prices = [
         f"- {name}: {tool.rule.price.describe(ledger[tool.rule.server].unit)}"
         for name, tool in tools.items()
@@ -43,32 +51,44 @@ def terms(
         for server, account in ledger.items()
         if account.limit
     ]
-    limits += [f"- a budget of {budget.describe()}" for budget in budgets]
+    limits += [
+        f"- a budget of {each.describe()}: {plain(max(each.left, ZERO))} left"
+        for each in gateway.budgets()
+    ]
     sections = {
         "Prices of each call (other tools are free):": prices,
         "Limits:": limits,
-        "These servers could not be loaded:": [f"- {name}" for name in missing],
+        "These servers could not be loaded:": [f"- {name}" for name in gateway.missing_servers],
     }
     return "\n\n".join("\n".join([head, *lines]) for head, lines in sections.items() if lines)
 
 
-def task(prompt: str, context: Sequence[str], steps_done: Sequence[str]) -> str:
-    parts = [prompt, *context]
-    if steps_done:
-        parts.append(
-            "\n".join(["These calls are done and paid for. Do not repeat them:", *steps_done])
-        )
-    return "\n\n".join(parts)
+def opening(task: str, summary: str, lost: Sequence[str]) -> str:
+    """Write a conversation's first prompt. Any but a run's first has a summary of the work."""
+    if summary:
+        summary = f"You have begun this task already.\n\n{summary}\n\nGo on from there."
+    return "\n\n".join(filter(None, [task, summary, _lost_results(lost)]))
 
 
-def continuation(terms: str) -> str:
+def continuation(terms: str, lost: Sequence[str]) -> str:
+    head = (
+        "The operator has continued this run, and you may call tools. Finish what is left. Calls "
+        "that were refused may now be tried again; do not repeat those that ran, or may have run."
+    )
+    return "\n\n".join(filter(None, [head, terms, _lost_results(lost)]))
+
+
+def ask_again(reason: str) -> str:
     return (
-        "The operator has continued this run. Finish what is left. Calls that were refused may now "
-        f"be tried again; do not repeat those that ran, or may have run.\n\n{terms}"
+        f"That was no answer ({reason}). Call a tool in the proper way, or give your final answer."
     )
 
 
-def lost_results(names: Sequence[str]) -> str:
+def repeated(number: int, excerpt: str) -> str:
+    return f"You made this call before, as call {number}, so it was not bought again:\n{excerpt}"
+
+
+def _lost_results(names: Sequence[str]) -> str:
     calls = [f"- {name}, {count} times" for name, count in Counter(names).items()]
     head = "These calls also ran and are paid for, but their results were lost. Do not repeat them:"
-    return "\n".join([f"\n\n{head}", *calls])
+    return "\n".join([head, *calls]) if calls else ""

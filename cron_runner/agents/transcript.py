@@ -15,6 +15,7 @@ import msgspec
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.models.conversation import Conversation
 from cron_runner.models.turns import Reply, ToolOutput
+from cron_runner.redaction import MASK
 from cron_runner.spend.calls import FINGERPRINT_LENGTH
 
 NAME = "transcript.jsonl"
@@ -76,6 +77,10 @@ class History:
         self.system: str | None = None
         """None until a model has been prompted."""
         self._logged = logged
+        self._api: str | None = None
+        self._signature: str | None = None
+        self._is_intact = True
+        """False once masking or a request for notes has changed what the model saw."""
         self._history: list[str | _Turn] = []
         self._turns: list[_Turn] = []
         for entry in entries:
@@ -121,8 +126,13 @@ class History:
         return written | {call.step for call in self._logged if call.step}
 
     @property
-    def sent_in_words(self) -> list[str]:
-        return [f"{asked['name']} {asked['arguments']}: {got.text}" for asked, got in self._sent()]
+    def lost_names(self) -> list[str]:
+        return [call.name for call in self.lost_calls]
+
+    def can_replay(self, conversation: Conversation) -> bool:
+        """Whether the last conversation can go on in this one, just as its model saw it."""
+        is_alike = self._signature in (None, conversation.signature)
+        return self._is_intact and is_alike and self._api == conversation.model.api
 
     def replay(self, conversation: Conversation) -> None:
         for part in self._history:
@@ -137,9 +147,15 @@ class History:
             case "start":
                 self.start = entry
             case "prompt":
-                self.system = entry["system"]
+                if "opens" in entry:
+                    self._history, self._signature, self._is_intact = [], entry["opens"], True
+                self.system, self._api = entry["system"], self.start.get("api")
                 self._history.append(entry["text"])
+                self._is_intact &= MASK not in entry["text"] + entry["system"]
+            case "closed":
+                self._is_intact = False
             case "reply":
+                self._is_intact &= MASK.encode() not in msgspec.json.encode(entry["items"])
                 unsent = [
                     ToolOutput(each["id"], "not_sent", _NOT_SENT) for each in entry["requests"]
                 ]

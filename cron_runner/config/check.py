@@ -72,7 +72,7 @@ def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
     runs = schedule.max_runs_per_month(now) if schedule else 0
     cases = []
     for terms in plan.terms.values():
-        is_paid_model = terms.server == MODEL and plan.model and not plan.model.is_free
+        is_paid_model = terms.server == MODEL and not all(each.is_free for each in plan.models)
         if terms.is_priced or is_paid_model:
             per_run = max_per_run(terms, plan.budgets, _sum_of_steps(plan, terms))
             per_month = max_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO

@@ -46,6 +46,11 @@ class Plan:
         return not self.job.node["mcp_servers"].is_unset
 
     @property
+    def models(self) -> list[Model]:
+        """The job's model, and then its fallbacks."""
+        return [self.model, *self.model.fallbacks] if self.model else []
+
+    @property
     def programs(self) -> list[Program]:
         """The stdio servers and the agent."""
         servers = [server for server in self.servers.values() if server.entry.command]
@@ -102,10 +107,8 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
     if not problems:
         with collected_in(problems):
             terms |= _new_limits(terms, overrides.spend_limits)
-    if model and model.unpriced:
-        is_budgeted = any(each.covers(model.terms) for each in budgets)
-        if terms[MODEL].limit or is_budgeted:
-            problems.append(model.unpriced)
+    if model and (terms[MODEL].limit or any(each.covers(model.terms) for each in budgets)):
+        problems += [each.unpriced for each in [model, *model.fallbacks] if each.unpriced]
     if agent and agent.entry.login:
         problems += _unmetered_budgets(job, budgets)
     max_saved = job.entry.max_saved or home.entry.max_saved
@@ -171,12 +174,14 @@ def _model(home: Home, job: Job, overrides: Overrides) -> Model | None:
     if job.node["prompt"].is_unset and not job.node["steps"].is_unset:
         raise job.node.error("a model needs a `prompt`; add one, or leave the model out")
     written = hermes.default_model(home.node), job.node["model"], given
-    layers = [hermes.model_layer(each, home.variables) for each in written if not each.is_unset]
+    layers = [each for each in written if not each.is_unset]
     if not layers:
         remedy = "add `model: PROVIDER/NAME` here or to config.yaml"
         raise job.node.error(f"needs a model; {remedy}", is_missing=True)
     provider_keys = partial(hermes.provider_keys, home.node, home.variables)
-    return resolve_model(layers, provider_keys, home.variables)
+    return resolve_model(
+        layers, partial(hermes.model_layer, variables=home.variables), provider_keys, home.variables
+    )
 
 
 def _unknown_references(

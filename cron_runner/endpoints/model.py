@@ -58,7 +58,7 @@ class ModelEndpoint:
         self._model = model
         self._gateway = gateway
         self._secrets = secrets
-        self._metered = gateway.model
+        self._metered = gateway.metered(model)
         self._max_turns = max_turns
         self._pricing_of = lru_cache(model.pricing_of)
         self._sizes = InputSizes()
@@ -139,7 +139,7 @@ class ModelEndpoint:
             except StopRun as stop:
                 self._gateway.stop(stop)
         if isinstance(hold, Refusal):
-            self.refusal = hold
+            self.refusal = self._gateway.refuse(hold)
             self.out_of_money.set()
             return _refused(hold)
         if hold and (self._gateway.is_stopped or waiting.cancel_called):

@@ -12,6 +12,7 @@ from typing import Any, Self
 import anyio
 
 from cron_runner.config.plan import Plan
+from cron_runner.config.resolve.model import Model
 from cron_runner.gateway.balances import Balances
 from cron_runner.gateway.demo import reachable
 from cron_runner.gateway.meter import Meter
@@ -22,6 +23,7 @@ from cron_runner.log.writer import Log
 from cron_runner.redaction import Secrets
 from cron_runner.servers.launch import Launched
 from cron_runner.spend.arguments import prepare
+from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.spend.calls import Call, Charge, Refusal
 from cron_runner.spend.terms import Rule
 from cron_runner.tool_result import ToolResult
@@ -40,9 +42,6 @@ _REJECTIONS = {
 class Gateway:
     """A run's tools and its model, behind the run's meter."""
 
-    model: MeteredModel
-    """Only in a job that has one."""
-
     def __init__(self, plan: Plan, servers: Servers, meter: Meter, log: Log) -> None:
         self.tools = servers.tools
         self.missing_servers = [*plan.skipped, *servers.failures]
@@ -53,6 +52,7 @@ class Gateway:
         """Set with `error`."""
         self.is_stopped = False
         self.log = log
+        self._models: dict[int, MeteredModel] = {}
         self._connections = servers.connections
         self._meter = meter
         self._gate = meter.gate
@@ -75,10 +75,10 @@ class Gateway:
             servers.require_usable()
             gateway = cls(plan, servers, meter, log)
             await stack.enter_async_context(gateway._balances.watching())
-            if plan.model:
-                model = stack.enter_context(reachable(plan.model))
-                gateway.model = MeteredModel(model, meter, secrets)
-                stack.push_async_callback(gateway.model.aclose)
+            for model in plan.models:
+                metered = MeteredModel(stack.enter_context(reachable(model)), meter, secrets)
+                gateway._models[id(model)] = metered
+                stack.push_async_callback(metered.aclose)
             yield gateway
 
     async def call(
@@ -118,6 +118,17 @@ class Gateway:
             result = await self._send(verdict)
             await self._balances.after_call(rule)
         return result
+
+    def metered(self, model: Model) -> MeteredModel:
+        """Return the way to one of the plan's models."""
+        return self._models[id(model)]
+
+    def refuse(self, refusal: Refusal) -> Refusal:
+        """Log the refusal of a model request, once the agent has found no way around it."""
+        return self._meter.refuse(refusal)
+
+    def budgets(self) -> list[BudgetStatus]:
+        return self._meter.budgets.statuses()
 
     def stop(self, error: Exception | None = None) -> None:
         """Send nothing more. The calls in flight are paid for, so they still finish."""

@@ -116,7 +116,9 @@ class Meter:
             if not await self.wait_for_holds(verdict, of_other_runs=time.monotonic() < give_up_at):
                 return self.refuse(verdict)
 
-    def try_charge(self, call: Call, waived: Collection[Reason] = ()) -> Charge | Refusal:
+    def try_charge(
+        self, call: Call, waived: Collection[Reason] = (), keep: Decimal = ZERO
+    ) -> Charge | Refusal:
         """Charge a call, or return why not. The caller logs a refusal that stands."""
         if call.rule.price.is_free:
             verdict = self.gate.check(call, waived=waived)
@@ -124,9 +126,11 @@ class Meter:
                 return verdict
             return self._charge(call, verdict, datetime.now(UTC))
         try:
-            return self._charge_paid(call, waived)
+            return self._charge_paid(call, waived, keep)
         except ConnectionLost:
-            return self._charge_paid(self.new_call(call.rule, call.arguments, call.step), waived)
+            return self._charge_paid(
+                self.new_call(call.rule, call.arguments, call.step), waived, keep
+            )
 
     def refuse(self, refusal: Refusal) -> Refusal:
         names, figures = refusal.call.names, refusal.figures
@@ -191,12 +195,14 @@ class Meter:
             if scope == "run":
                 self._trusted_tools.add(tool)
 
-    def _charge_paid(self, call: Call, waived: Collection[Reason]) -> Charge | Refusal:
+    def _charge_paid(
+        self, call: Call, waived: Collection[Reason], keep: Decimal
+    ) -> Charge | Refusal:
         charge = None
         try:
             with self._log.listener_deferred(), self.budgets.locked() as (now, statuses):
                 self.alerts.watch(self.budgets_over(call.rule.server))
-                verdict = self.gate.check(call, statuses, waived)
+                verdict = self.gate.check(call, statuses, waived, keep)
                 if isinstance(verdict, Refusal):
                     return verdict
                 charge = self._charge(call, verdict, now)

@@ -37,6 +37,8 @@ class Wanted:
     cap: int
     closer_input_bound: Callable[[], int | None] = lambda: None
     """Asked only if `bound` does not fit."""
+    keep: Decimal = ZERO
+    """USD that the hold must leave, for a later request."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Hold:
     pricing: Pricing
     bound: Bound
     cap: int
+    refusal: Refusal | None
+    """What the wanted cap met, if this one is lower. It is not logged."""
 
 
 class MeteredModel:
@@ -64,32 +68,38 @@ class MeteredModel:
     async def context_window(self) -> int | None:
         return await self._client.context_window()
 
+    def room(self) -> Decimal | None:
+        """The USD that the limit and the budgets leave. None for no bound."""
+        return self._meter.room(MODEL)
+
     async def hold(self, wanted: Wanted) -> Hold | Refusal:
         """Charge a request's worst case, with its cap on output lowered to what is left.
 
-        A request that only other holds keep out waits for them.
+        A request that only other holds keep out waits for them. A refusal is not logged yet.
         """
         await anyio.lowlevel.checkpoint_if_cancelled()
-        bound, cap = wanted.bound, wanted.cap
+        bound, cap, refusal = wanted.bound, wanted.cap, None
         give_up_at = anyio.current_time() + self._patience
         while True:
             price = Price(high=bound.worst_case(cap), reported_final=True)
             call = self._meter.new_call(Rule(MODEL, wanted.model, price), {})
-            verdict = self._meter.try_charge(call)
+            verdict = self._meter.try_charge(call, keep=wanted.keep)
             if isinstance(verdict, Charge):
-                return Hold(verdict, wanted.pricing, bound, cap)
+                return Hold(verdict, wanted.pricing, bound, cap, refusal)
             tokens = wanted.closer_input_bound()
-            smaller = bound.cap_within((verdict.budget or self._account).left, cap)
+            left = (verdict.budget or self._account).left or ZERO
+            smaller = bound.cap_within(left - wanted.keep, cap)
             is_cramped = smaller == cap or smaller < min(wanted.cap, USEFUL_CAP)
             can_wait = is_cramped and anyio.current_time() < give_up_at
             if tokens is not None and tokens < bound.input_tokens:
                 bound = replace(bound, input_tokens=tokens)
             elif await self._meter.wait_for_holds(verdict, of_other_runs=can_wait):
-                cap = wanted.cap
+                cap, refusal = wanted.cap, None
             elif smaller < cap:
-                cap = smaller
+                cap, refusal = smaller, verdict
             else:
-                return self._meter.refuse(replace(verdict, note=bound.note))
+                kept = "The rest was kept for the answer." if verdict.cost <= left else ""
+                return replace(verdict, note=f"{bound.note} {kept}".strip())
 
     def refuse_unpriced(self, model: str, why: str) -> Refusal:
         """Log the refusal of a request whose cost has no bound."""

@@ -63,7 +63,14 @@ async def _work(run: Run, state: StateDir, request: RunRequest, deadline: Deadli
             from cron_runner.agents.agent import agent_for
             from cron_runner.gateway.gateway import Gateway
 
-            agent = agent_for(plan, folder, context, processes, request.client)
+            agent = agent_for(
+                plan,
+                folder,
+                context,
+                processes,
+                request.client,
+                is_by_hand=not request.is_scheduled,
+            )
             async with Gateway.open(plan, launched, meter, run.log, secrets) as gateway:
                 result = await agent.run(gateway)
 

@@ -44,9 +44,8 @@ def resume(
             raise _error("its --base-url held a key, which was not stored; give --base-url again")
         overrides = replace(overrides, model=history.start.get("model_flag"), base_url=base_url)
     model = draft_plan(state.home, job, overrides).validated().model
-    if history.system and (not model or model.api != history.start["api"]):
-        api = history.start["api"]
-        raise _error(f"the conversation is in the {api} API; use a model that is too")
+    if history.system and not model:
+        raise _error("a model drove that run; give --model to go on with it")
     if model and history.unidentified:
         raise ConfigError.at(
             Place(state.runs / previous.run_id / NAME),

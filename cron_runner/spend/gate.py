@@ -31,9 +31,16 @@ class Gate:
         """By server and tool, the highest report that passed its quote, for each unit."""
 
     def check(
-        self, call: Call, budgets: Iterable[BudgetStatus] = (), waived: Collection[Reason] = ()
+        self,
+        call: Call,
+        budgets: Iterable[BudgetStatus] = (),
+        waived: Collection[Reason] = (),
+        keep: Decimal = ZERO,
     ) -> Quote | Refusal:
-        """Return the call's price if it may be sent, or else why not. Nothing changes."""
+        """Return the call's price if it may be sent, or else why not. Nothing changes.
+
+        `keep` is an amount that the call must leave under each limit.
+        """
         rule = call.rule
         terms, account = self.terms[rule.server], self.ledger[rule.server]
         quote = None
@@ -50,12 +57,12 @@ class Gate:
             return refuse("duplicate", "the same call was sent before, and may have run")
         if why := self._balance_fault(call):
             return refuse("balance", why)
-        if is_paid and not account.fits(quote.cost) and "spend_limit" not in waived:
+        if is_paid and not account.fits(quote.cost + keep) and "spend_limit" not in waived:
             return refuse("spend_limit", "it would cross the spend limit")
         if not rule.trusted and "untrusted" not in waived:
             return refuse("untrusted", "the server is untrusted and the tool not approved")
         for standing in budgets:
-            if is_paid and not standing.fits(quote.cost, terms):
+            if is_paid and not standing.fits(quote.cost + keep, terms):
                 return refuse("budget", _over(standing), standing)
         if self._is_stuck(call, terms.max_repeats):
             why = f"the same call has had the same result {terms.max_repeats} times in a row"

@@ -70,6 +70,11 @@ class Bound:
         least = MIN_OUTPUT_TOKENS + (_MIN_THINKING_TOKENS if self.thinking else 0)
         return min(wanted, max(affordable, least))
 
+    def input_within(self, left: Decimal, cap: int) -> int:
+        """Return the most input tokens for which a request with this cap fits in what is left."""
+        spare = left - replace(self, input_tokens=0).worst_case(cap)
+        return int(spare / (self.rates.worst_case(1, 0) or 1))
+
     def fields(self, cap: int) -> dict[str, Any]:
         """The fields to set in the request, so that it keeps within this bound and this cap."""
         fields = dict(self.pins)

@@ -127,7 +127,7 @@ def test_three_turns_of_nothing_but_refusals_end_the_run(home, scripted):
     run = home.run()
     assert run.code == 3
     assert len(home.bill) == 5
-    assert len(model.requests) == 8
+    assert len(model.requests) == 9  # the last asks for the answer
     assert run.end["refusals"] == 3
 
 
@@ -153,7 +153,7 @@ def test_awkward_tool_names_get_legal_aliases_and_keep_their_prices(home, script
     home.job(model=first.entry(), shop=shop)
     home.run()
     aliases = [tool["function"]["name"] for tool in first.requests[0]["tools"]]
-    assert len(set(aliases)) == 4 and "mcp__shop__a_b" in aliases
+    assert len(set(aliases) - {"read_result"}) == 4 and "mcp__shop__a_b" in aliases
     assert all(len(alias) <= 64 and alias.isidentifier() for alias in aliases)
     home.job(model=scripted([(alias, {}) for alias in aliases], "Done.").entry(), shop=shop)
     run = home.run()

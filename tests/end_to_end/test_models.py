@@ -136,7 +136,7 @@ def test_max_turns_ends_a_model_that_never_stops(home, scripted):
     home.job(model=scripted([STATUS]).entry(), max_turns=7)
     run = home.run()
     assert run.code == 1
-    assert len(home.bill) == 7
+    assert len(home.bill) == 6  # the last request asks for the answer
     assert "max_turns" in run.end["error"]
 
 

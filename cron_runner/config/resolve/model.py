@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -39,6 +39,7 @@ class Model:
     unpriced: Problem | None
     """Why no hold can bound a request, which is allowed only with no limit over the model."""
     entry: ModelEntry = field(repr=False)
+    fallbacks: Sequence["Model"] = ()
 
     @property
     def label(self) -> str:
@@ -47,6 +48,11 @@ class Model:
     @property
     def is_free(self) -> bool:
         return self.pricing.is_free and not self.unpriced
+
+    @property
+    def drops_old_messages(self) -> bool:
+        """Whether the server is Ollama, which makes a request fit its window without a word."""
+        return self.provider == "ollama" or ":11434" in self.base_url
 
     def pricing_of(self, name: str, api: ApiName) -> Pricing | None:
         """Return how any model at this endpoint is billed. The job's `price` is for its own."""
@@ -59,18 +65,27 @@ class Model:
 
 
 def resolve_model(
-    layers: Sequence[Node], provider_keys: Callable[[str], dict[str, Node]], variables: Variables
+    written: Sequence[Node],
+    as_layer: Callable[[Node], Node],
+    provider_keys: Callable[[str], dict[str, Node]],
+    variables: Variables,
 ) -> Model:
     """Merge the model maps of config.yaml, the job and the command line, and price the result.
 
-    `provider_keys` gives the defaults of a provider that the user has defined, by its name.
+    `as_layer` turns what was written into a map of our keys. `provider_keys` gives the defaults of
+    a provider that the user has defined, by its name.
     """
+    layers = [as_layer(each) for each in written]
     problems: list[Problem] = []
     keys: dict[str, Node] = {}
     for layer in layers:
         with collected_in(problems):  # the limit outlives its layer, and so must a typo of it
             validate(ModelEntry, variables.expand(without_foreign_keys(layer, (), ["spend_limit"])))
         keys = _merge(keys, layer.entries)
+    fallbacks = []
+    for each in _fallback_nodes(keys.pop("fallback", None)):
+        with collected_in(problems):
+            fallbacks.append(resolve_model([each], as_layer, provider_keys, variables))
     provider = _text(keys, "provider").lower()
     named = {}
     if provider not in ("", "auto", *PROVIDERS):
@@ -82,7 +97,20 @@ def resolve_model(
         entry = validate(ModelEntry, variables.expand(node))
     if problems:
         raise ConfigError(*problems)
-    return _model(entry, node, variables)
+    return replace(_model(entry, node, variables), fallbacks=fallbacks)
+
+
+def _fallback_nodes(node: Node | None) -> Sequence[Node]:
+    if node is None:
+        return []
+    listed = node.value if isinstance(node.value, list) else [node]
+    for each in listed:
+        for key in "spend_limit", "retry_for", "fallback":
+            if each.sets(key):
+                raise each[key].error(
+                    "is the first model's, and covers its fallbacks; move it there"
+                )
+    return listed
 
 
 def _text(keys: dict[str, Node], key: str) -> str:

@@ -7,7 +7,16 @@ from typing import Annotated, Any, get_args
 from pydantic import AfterValidator, Field
 
 from cron_runner.config.parse.settings import Settings
-from cron_runner.config.parse.values import Amount, JsonMap, NoCostKeys, Text, Timeout, Url, parsed
+from cron_runner.config.parse.values import (
+    Amount,
+    JsonMap,
+    NoCostKeys,
+    Seconds,
+    Text,
+    Timeout,
+    Url,
+    parsed,
+)
 from cron_runner.spend.surcharges import STANDARD_MODES
 from cron_runner.spend.usage import ApiName
 
@@ -71,6 +80,8 @@ class ModelEntry(Settings):
     max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] = 8192
     context_window: Annotated[int, Field(ge=1, le=10**8)] | None = None
     timeout: Timeout = 300
+    retry_for: Seconds = 600
+    fallback: Any = None
     params: Annotated[JsonMap, AfterValidator(_params), NoCostKeys] = {}
     price: TokenPrices = TokenPrices.model_construct()
     surcharges: Annotated[dict[str, dict[str, Factor]], AfterValidator(_surcharges)] = {}

@@ -29,6 +29,7 @@ from cron_runner.config.schema.costs import CostTable
 from cron_runner.spend.amounts import USD, ZERO
 from cron_runner.spend.terms import MAX_REPEATS, Terms
 
+MAX_RESULT = 50_000
 CONNECTION_KEYS = frozenset(
     {"command", "args", "env", "cwd", "sandbox", "url", "headers", "transport", "type", "protocol"}
     | {"ssl_verify", "client_cert", "client_key", "auth", "oauth"}
@@ -121,6 +122,7 @@ class ServerEntry(ProgramEntry):
     connect_timeout: Timeout = 60
     tools: ToolFilter | None = None
     supports_parallel_tool_calls: bool = False
+    max_result: Annotated[int, Field(ge=100)] = MAX_RESULT
 
     trust: Annotated[Literal["full", "untrusted"], AnyCase] = "full"
     approve: Names = ()
