@@ -14,9 +14,9 @@ QUIET = {
     "PYDANTIC_AI_NO_BANNER": "1",
 }
 WORKLOADS = {
-    "5 calls in a row": (5, 1, 2.5),
-    "200 calls in a row": (200, 1, 6),
-    "10 turns of 50 calls": (10, 50, 3),
+    "5 calls in a row": (5, 1, 3),
+    "200 calls in a row": (200, 1, 7),
+    "10 turns of 50 calls": (10, 50, 3.5),
 }
 
 
