@@ -4,24 +4,29 @@ No module below this one changes the user, a signal handler or the interpreter.
 """
 
 import faulthandler
+import gc
 import os
 import pwd
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
+from cron_runner.log.events import Fields, Listener
 from cron_runner.notify import Notifier
 from cron_runner.result import RunResult
 from cron_runner.run.claim import RunRequest, make_claim
 from cron_runner.state.directory import StateDir
 from cron_runner.state.expiry import expire_folders
 from cron_runner.state.pid_file import GRACE_SECONDS, PidFile, abandoned
+
+_GC_THRESHOLD = 5000
 
 
 def run_job(state: StateDir, job: Job, request: RunRequest) -> RunResult:
@@ -38,6 +43,7 @@ def run_job(state: StateDir, job: Job, request: RunRequest) -> RunResult:
             from cron_runner.run.deadline import Deadline
             from cron_runner.run.execute import execute
 
+        request = replace(request, listener=_collecting_garbage_again(request.listener))
         deadline = Deadline(job.entry.timeout)
         with _stop_signals(deadline.interrupt), _watchdog(claim.pid_file, job.entry.timeout):
             result = execute(state, job, request, claim, notifier, deadline)
@@ -76,6 +82,18 @@ def _become(uid: int, gid: int, folder: Path) -> None:
     if not all(os.access(module, os.R_OK) for module in (__file__, os.__file__)):
         message = "its owner cannot read this Python or cron-runner; install them where it can"
         raise ConfigError.at(Place(folder), message)
+
+
+def _collecting_garbage_again(listener: Listener) -> Listener:
+    """Wrap a listener so that the first call, which comes after the imports, starts collection."""
+
+    def listen(event: Fields, line: bytes) -> None:
+        if event["event"] == "call_charged" and gc.get_threshold()[0] != _GC_THRESHOLD:
+            gc.freeze()  # what was imported lives until the end
+            gc.set_threshold(_GC_THRESHOLD)
+        listener(event, line)
+
+    return listen
 
 
 @contextmanager

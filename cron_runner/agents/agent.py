@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from cron_runner.agents.client import ClientAgent
-from cron_runner.agents.command import CommandAgent
 from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.model_loop import ModelLoop
 from cron_runner.agents.steps import Steps
@@ -32,7 +31,9 @@ def agent_for(
     """Choose the plan's agent. `context` has the paragraphs that follow the prompt."""
     if client:
         return ClientAgent(plan, folder, client)
-    if plan.agent:
+    if plan.agent:  # only this one needs an HTTP server, which is slow to import
+        from cron_runner.agents.command import CommandAgent
+
         return CommandAgent(plan, plan.agent, folder, context, processes)
     if plan.model:
         return ModelLoop(plan, folder, context, is_by_hand)

@@ -1,6 +1,7 @@
 """The entry points of `run-job` and `cron-runner`. Each imports only its own command."""
 
 import gc
+import importlib.util
 import logging
 import os
 import sys
@@ -11,11 +12,7 @@ import click
 
 
 def main_run_job() -> NoReturn:
-    # Importing makes almost no garbage, and searching it for some is a tenth of a short run.
-    gc.set_threshold(100_000)
-    from pydantic import BaseModel
-
-    BaseModel.model_config["defer_build"] = True  # mcp has hundreds of models; a run uses a dozen
+    _shorten_start_up()
     from cron_runner.cli.run_job import command
 
     _exit_with(command)
@@ -25,6 +22,18 @@ def main() -> NoReturn:
     from cron_runner.cli.root import command
 
     _exit_with(command)
+
+
+def _shorten_start_up() -> None:
+    """Importing is most of a short run. Each of these takes a tenth or more off one."""
+    gc.set_threshold(1_000_000)  # imports make no garbage; `entry` sets it back at the first call
+    from pydantic import BaseModel
+
+    BaseModel.model_config["defer_build"] = True  # mcp has hundreds of models; a run uses a dozen
+    for package in "mcp", "mcp.client":  # whose __init__ imports the whole server side too
+        spec = importlib.util.find_spec(package)
+        assert spec
+        sys.modules[package] = importlib.util.module_from_spec(spec)
 
 
 def _exit_with(command: click.Command) -> NoReturn:

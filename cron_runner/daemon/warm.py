@@ -15,6 +15,7 @@ _LAZILY_IMPORTED = (
     "anyio._backends._asyncio",
     "cron_runner.daemon.pool",
     "cron_runner.agents.agent",
+    "cron_runner.agents.command",
     "cron_runner.run.execute",
     "dotenv.parser",
     "httpcore2",

@@ -9,7 +9,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import anyio
-from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from mcp import types
+from mcp.client.session import ClientSession
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 

@@ -11,9 +11,9 @@ from itertools import count
 from typing import Any, Self
 
 import anyio
-import mcp.types
 import msgspec
-from mcp import ConnectionClosedError, MCPError
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
 from cron_runner.processes.group import Process, exit_of
@@ -23,7 +23,7 @@ from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
 _FIRST_OWN_ID = 1_000_000
 """The session counts its own requests from 0."""
 
-_validate = mcp.types.jsonrpc_message_adapter.validate_python
+_validate = types.jsonrpc_message_adapter.validate_python
 
 
 class Lines:
@@ -63,7 +63,7 @@ class Lines:
             raise _closed()
         if isinstance(result := reply.get("result"), dict):
             return result
-        error = mcp.types.ErrorData.model_validate(reply.get("error"))
+        error = types.ErrorData.model_validate(reply.get("error"))
         raise MCPError(error.code, error.message, error.data)
 
     def end(self) -> None:
@@ -159,4 +159,4 @@ def _parse(line: bytes) -> Any:
 
 
 def _closed() -> ConnectionClosedError:
-    return ConnectionClosedError(code=mcp.types.CONNECTION_CLOSED, message="Connection closed")
+    return ConnectionClosedError(code=types.CONNECTION_CLOSED, message="Connection closed")
