@@ -1,13 +1,15 @@
 """A paid run ends with an answer, whatever its window and its limits, and buys nothing twice."""
 
 import json
+import os
 import re
+import sys
 from decimal import Decimal
 
 import pytest
 
 from tests.benchmarks.measure import measure
-from tests.rig.home import IMAGE, SCRIPTS, image
+from tests.rig.home import IMAGE, ROOT, SCRIPTS, image
 from tests.rig.model import CUT_OFF, ScriptedModel
 from tests.rig.shopper import Shopper
 
@@ -195,3 +197,26 @@ def test_200_turns_of_40_kb_end_with_the_answer_in_memory_that_does_not_grow(hom
 
     short, long = peak_mib(30), peak_mib(200)
     assert long < short + 3  # the further results alone are 6.5 MiB
+
+
+@pytest.mark.skipif("REAL_MODEL_URL" not in os.environ, reason="opt in with REAL_MODEL_URL")
+@pytest.mark.parametrize("api", os.environ.get("REAL_MODEL_APIS", "chat").split(","))
+def test_a_real_model_finishes_a_job_whose_results_are_five_times_its_window(home, api):
+    """Each chapter is over 8,192 tokens."""
+    model = {"provider": "llamacpp", "name": os.environ.get("REAL_MODEL_NAME", "local"), "api": api}
+    model |= {"base_url": os.environ["REAL_MODEL_URL"], "params": {"temperature": 0}}
+    library = {
+        "command": sys.executable,
+        "args": [str(ROOT / "tests/rig/library.py"), str(home.bill_path)],
+    }
+    home.job(
+        prompt="Call get_chapter five times, with the numbers 1, 2, 3, 4 and 5. "
+        "Then say the colour of each chapter.",
+        model=model | {"max_output_tokens": 400},
+        shop=library | {"tool_costs": {"get_chapter": 1}, "spend_limit": 20},
+        max_turns=12,
+    )
+    run = home.finish(home.start("job"), seconds=1800)
+    print(run.stdout, restarts(run))
+    assert sorted(each["number"] for each in home.bill) == [1, 2, 3, 4, 5]
+    assert run.code == 0 and run.stdout.strip()
