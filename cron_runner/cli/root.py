@@ -19,6 +19,8 @@ _COMMANDS = {
     "grant": "operate:grant",
     "init": "setup:init",
     "list": "reports:list_jobs",
+    "login": "login:login",
+    "logout": "login:logout",
     "next": "reports:next_times",
     "pause": "operate:pause",
     "plugins": "setup:plugins",

@@ -84,6 +84,7 @@ def check(as_json: bool) -> None:
             errors.append(str(damage))
         except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
             warnings.append(home.variables.secrets.scrub(str(fault)))
+    warnings += _check_logins(home, found.plans)
     cases = [case for plan in found.usable for case in worst_cases(plan, now)]
     unmetered = [plan.job.name for plan in found.usable if plan.has_unmetered_tokens]
     if as_json:
@@ -112,6 +113,16 @@ def _check_ledger(home: Home, plans: list[Plan], now: datetime) -> list[str]:
         known = KnownTerms(home, *plans)
         orphans = find_orphans(budgets, known, Charges(state.store, known.usd_rate), now)
     return [orphan.message for orphan in orphans]
+
+
+def _check_logins(home: Home, plans: list[Plan]) -> list[str]:
+    """Return a warning for each login that is missing or dead."""
+    servers = [each for plan in plans for each in plan.servers.values() if each.entry.needs_login]
+    if not servers:
+        return []
+    from cron_runner.servers.login import login_problems  # importing mcp takes half a second
+
+    return login_problems(servers, home.variables.secrets)
 
 
 def _print_worst_cases(cases: list[dict[str, Any]]) -> None:

@@ -121,7 +121,7 @@ def server_resolver(home: Home, job: Job | None = None) -> ServerResolver:
     keys = KEY_VARIABLES | hermes.key_variables(home.node, job_model)
     work_dir = home.work_dir(job.name) if job else None
     return ServerResolver(
-        home.path, home.variables, keys, hermes.approved_tools(home.node), work_dir
+        home.path, home.variables, keys, hermes.approved_tools(home.node), work_dir, home.state_dir
     )
 
 

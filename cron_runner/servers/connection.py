@@ -173,7 +173,7 @@ class Connection:
     def _streams(self) -> AbstractAsyncContextManager[Any]:
         if self._process:
             return stdio_streams(self._process, self._lose)
-        return remote_streams(self.server, self._lose)
+        return remote_streams(self.server, self._lose, self._secrets)
 
     async def _handshake(self) -> None:
         """Agree on a protocol. `auto` tries the old one first: the new probe hangs some servers."""

@@ -4,6 +4,7 @@ The SDK reports every status in the same words. It sends a request in its caller
 client's hook can leave the status in a context variable for the caller to find.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -18,6 +19,7 @@ _NEVER_RAN = (401, 402, 403, 429)
 # A timeout or a dropped client; a job that was taken on; a redirect that follows the work.
 _IN_DOUBT = (408, 499, 202, 301, 302, 303)
 _MAX_REASON = 500
+_TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
 
 _current: ContextVar["Delivery"] = ContextVar("delivery")
 
@@ -27,13 +29,27 @@ class Delivery:
     status: int | None = None
     summary: str = ""
     body: str = ""
+    held_back: str | None = None
+    """Why the call has not left, or has not left again after a 401."""
 
     @property
     def was_accepted(self) -> bool:
         return self.status is not None and self.status < 300
 
+    def hold_back(self, why: str) -> None:
+        if self.status in (None, 401):
+            self.held_back = why
+
+    def let_go(self) -> None:
+        """Note that the call leaves now. An earlier 401 says nothing of this attempt."""
+        self.held_back = None
+        if self.status == 401:
+            self.status, self.body = None, ""
+
     def answer(self, secrets: Secrets) -> ToolResult | None:
         """The call's outcome, if its status settles it."""
+        if self.held_back:
+            return ToolResult.not_run(self.held_back)
         if self.status is None:
             return None
         # Masked before it is cut, or half a secret could get through.
@@ -55,9 +71,17 @@ def tracking_delivery() -> Iterator[Delivery]:
         _current.reset(token)
 
 
+def current_delivery() -> Delivery:
+    return _current.get(Delivery())
+
+
+async def is_tool_call(request: httpx2.Request) -> bool:
+    return bool(_TOOL_CALL.search((await request.aread())[:200]))
+
+
 async def note_response(response: httpx2.Response, *, expects_body: bool) -> None:
     """Record the response to a call. On the SSE transport a 202 is the usual one."""
-    delivery, status = _current.get(Delivery()), response.status_code
+    delivery, status = current_delivery(), response.status_code
     delivery.status = 200 if status == 202 and not expects_body else status
     delivery.summary = f"the server answered HTTP {status} {response.reason_phrase}".strip()
     if wait := response.headers.get("retry-after"):

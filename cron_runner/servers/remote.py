@@ -1,9 +1,9 @@
 """Streamable HTTP and SSE, with a client that sends each `tools/call` at most once.
 
-Left alone, the SDK sends a call again after a redirect, and its OAuth support again after a 401.
+Left alone, the SDK sends a call again after a redirect. Only a 401, which proves that the call
+never ran, lets it go again, with a new OAuth token.
 """
 
-import re
 import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -15,11 +15,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from cron_runner.config.schema.servers import Server
 from cron_runner.network import NEVER_PROXIED, tls_for
-from cron_runner.servers.delivery import note_response
+from cron_runner.redaction import Secrets
+from cron_runner.servers.delivery import is_tool_call, note_response
 from cron_runner.servers.launch import ServerError
 from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
 
-_TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
 _SENT_TO = "cron_runner.sent_to"
 
 
@@ -31,7 +31,7 @@ class _Hooks:
         self._moved: dict[httpx2.URL, httpx2.URL] = {}
 
     async def before(self, request: httpx2.Request) -> None:
-        is_call = await _is_call(request)
+        is_call = await is_tool_call(request)
         first_url = request.extensions.get(_SENT_TO)
         if first_url and is_call:
             self._fail(request, "it asked for the call again, and no call is sent twice")
@@ -46,11 +46,15 @@ class _Hooks:
         status = response.status_code
         if "text/event-stream" not in response.headers.get("content-type", ""):
             response.stream = _Bounded(response.stream)
-        if await _is_call(response.request):
+        if await is_tool_call(response.request):
             await note_response(response, expects_body=not self._on_failed_post)
+            if status == 401 and self._has_oauth:
+                del response.request.extensions[_SENT_TO]
         is_turned_away = status in (402, 429) or (status in (401, 403) and not self._has_oauth)
         if is_turned_away or status >= 500:
-            hint = "; check its key (a browser login cannot be used)" if status == 401 else ""
+            hint = (
+                "; check its key, or set `auth: oauth` for a browser login" if status == 401 else ""
+            )
             reason = f"it answered HTTP {status} {response.reason_phrase}{hint}"
             self._fail(response.request, reason)
 
@@ -58,10 +62,6 @@ class _Hooks:
         if self._on_failed_post and request.method == "POST":
             self._on_failed_post(reason)
         raise httpx2.RequestError(reason)
-
-
-async def _is_call(request: httpx2.Request) -> bool:
-    return bool(_TOOL_CALL.search((await request.aread())[:200]))
 
 
 class _Bounded(httpx2.AsyncByteStream):
@@ -80,15 +80,17 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> AsyncIterator[Any]:
+async def remote_streams(
+    server: Server, on_lost: Callable[[str], None], secrets: Secrets
+) -> AsyncIterator[Any]:
     entry = server.entry
     url, is_sse = entry.url or "", "sse" in (entry.transport, entry.type)
-    tls = _tls(server)
+    tls = server_tls(server)
     auth = None
     if entry.auth == "oauth":
-        from cron_runner.servers.oauth import client_credentials
+        from cron_runner.servers.oauth import auth_for
 
-        auth = await client_credentials(url, entry.oauth, tls)
+        auth = await auth_for(server, tls, secrets)
     # After a failed POST the SSE transport sends nothing more, and tells nobody.
     hooks = _Hooks(auth is not None, on_lost if is_sse else None)
     client = httpx2.AsyncClient(
@@ -118,7 +120,7 @@ async def remote_streams(server: Server, on_lost: Callable[[str], None]) -> Asyn
             yield streams
 
 
-def _tls(server: Server) -> ssl.SSLContext:
+def server_tls(server: Server) -> ssl.SSLContext:
     entry = server.entry
     url = "https:" if entry.auth == "oauth" else entry.url or ""  # its issuer may be elsewhere
     try:

@@ -154,7 +154,7 @@ mcp_servers:
 def test_a_whole_hermes_config_loads(plan, home):
     home.write(".env", "LAB_KEY=lab-key-1")
     loaded = plan("prompt: Go.\nmodel: {spend_limit: 0}", HERMES)
-    assert (loaded.problems, list(loaded.skipped)) == ([], ["notes"])
+    assert (loaded.problems, list(loaded.skipped)) == ([], [])
     assert (loaded.model.name, loaded.model.base_url, loaded.model.api_key) == (
         "big-20b",
         "http://127.0.0.1:9/v1",

@@ -13,6 +13,7 @@ import pytest
 
 from tests.rig import needs
 from tests.rig.home import IMAGE, ROOT, SCRIPTS, Home, steps, wait_for
+from tests.rig.oauth import Issuer, Shop, log_in
 
 pytestmark = pytest.mark.slow  # which CI runs with a Python that every user can read
 
@@ -104,3 +105,13 @@ def test_a_root_that_may_not_change_its_user_is_told_to_run_as_the_owner(home, o
     assert run.code == 2
     assert "root cannot act as its owner" in run.stderr
     assert not home.bill and not os.listdir(home.path / "state")
+
+
+def test_roots_login_is_the_owners(home, owner, stack):
+    shop = stack.enter_context(Shop(stack.enter_context(Issuer())))
+    home.job(shop=shop.entry(), steps=steps(IMAGE))
+    home.hand_over(owner)
+    assert log_in(home).code == 0
+    assert owners(home) == {f"{owner['user']}:{owner['group']}"}
+    home.user = owner
+    assert home.run().code == 0

@@ -10,7 +10,13 @@ from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import validate
 from cron_runner.config.parse.values import COST_KEYS
-from cron_runner.config.schema.servers import CONNECTION_KEYS, ProgramEntry, Server, ServerEntry
+from cron_runner.config.schema.servers import (
+    CONNECTION_KEYS,
+    ProgramEntry,
+    Server,
+    ServerEntry,
+    login_dir,
+)
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.redaction import Secrets
 from cron_runner.spend.amounts import USD
@@ -53,6 +59,7 @@ class ServerResolver:
     """Tools that are approved for the whole home, each as SERVER/TOOL."""
     work_dir: Path | None = None
     """The job's own folder. None where servers are checked with no job."""
+    state_dir: Path = Path(os.devnull)
 
     def resolve(self, name: str, layers: Sequence[Layer]) -> Server:
         withheld: list[str] = []
@@ -78,6 +85,7 @@ class ServerResolver:
             dotenv_names=self.variables.dotenv.keys(),
             data_dir=data_dir,
             terms=self._terms(name, entries),
+            login_dir=login_dir(self.state_dir, name),
             dropped_prices=dropped,
             withheld_variables=tuple(withheld),
         )
@@ -190,14 +198,8 @@ def _check(
         raise error("spend_limit", "guards nothing without prices; add `tool_costs`")
     if entry.balance and entry.balance.tool in prices and not prices[entry.balance.tool].is_free:
         raise error("balance", "its tool has a price, but is called twice a run; name a free one")
-    credentials = entry.oauth.get("client_id"), entry.oauth.get("client_secret")
-    if entry.auth == "oauth" and entry.enabled and not all(credentials):
-        raise error(
-            "auth",
-            "this server needs a browser login, which nobody is there to do; set "
-            "`oauth: {client_id: ..., client_secret: ...}`, or send a token in `headers`",
-            is_missing=True,
-        )
+    if entry.oauth.get("client_secret") and not entry.oauth.get("client_id"):
+        raise error("oauth", "has a `client_secret` but no `client_id`; add it", is_missing=True)
 
 
 def check_relative_paths(entry: ProgramEntry, home: Path, work_dir: Path, node: Node) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -144,6 +145,14 @@ class ServerEntry(ProgramEntry):
     lifecycle: Unused = None
     skip_preflight: Unused = None
 
+    @property
+    def needs_login(self) -> bool:
+        return self.auth == "oauth" and bool(self.url) and not self.oauth.get("client_secret")
+
+
+def login_dir(state_dir: Path, server: str) -> Path:
+    return state_dir / "logins" / quote(server, safe="").replace(".", "%2E")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
@@ -171,6 +180,7 @@ class Server(Program):
 
     entry: ServerEntry
     terms: Terms
+    login_dir: Path
     dropped_prices: tuple[str, ...] = ()
     withheld_variables: tuple[str, ...] = ()
 
