@@ -70,6 +70,7 @@ def test_a_login_from_start_to_logout(home, issuer, shop, scripted):
     assert run.code == 1 and COMMAND in run.end["error"] and len(model.received) == requests
 
 
+@slow
 def test_over_ssh_the_redirect_is_pasted_and_a_dead_login_spends_nothing(home, issuer, shop):
     login = log_in(home, paste=lambda url: f"\nhttp://[oops\n{url[:-3]}\n {url} \n")
     assert login.code == 0, login.stderr
@@ -116,7 +117,7 @@ def test_a_token_past_its_time_is_refreshed_before_it_is_sent(home, issuer, shop
 @slow
 def test_no_run_begins_in_the_last_seconds_of_a_dead_login(home, issuer, shop, set_clock):
     log_in(home)
-    issuer.refresh_token = None
+    issuer.before_refresh = lambda: (400, {"error": "invalid_grant"})
     set_clock((datetime.now(UTC) + timedelta(seconds=3571)).isoformat())
     assert COMMAND in home.run().end["error"] and shop.bill == []
     assert COMMAND in home.cli("check").stderr
@@ -167,9 +168,18 @@ def test_a_run_stopped_in_mid_refresh_leaves_the_login_usable(home, issuer, shop
 
 @slow
 def test_a_call_that_times_out_waiting_for_a_token_is_free_and_never_sent(home, issuer, shop):
+    issuer.lifetime = 2
     log_in(home)
-    home.job(shop=shop.entry(timeout=2), steps=steps(image(then="expire"), IMAGE))
-    _, release = hold_refresh(issuer, "after_refresh")
+    home.job(shop=shop.entry(timeout=5), steps=steps(image(n=1), image(n=2)))
+    release = threading.Event()
+
+    def outlast_the_token(_):
+        issuer.closing.wait(issuer.lifetime)
+        issuer.lifetime = 3600
+        issuer.after_refresh = lambda: release.wait(60)
+        shop.after_call = lambda _: None
+
+    shop.after_call = outlast_the_token
     process = home.start("job")
     wait_for(lambda: len(home.logged("call_finished")) == 2)
     issuer.closing.wait(3)  # longer than a connection is given to close
