@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cron_runner.config.resolve.model import Model
+from cron_runner.config.resolve.output_caps import output_cap
 from cron_runner.models.conversation import APIS
 from cron_runner.spend.surcharges import Path
 from cron_runner.spend.usage import ApiName
@@ -31,7 +32,7 @@ def wanted_cap(fields: Fields, model: Model) -> int:
     """Return the request's own cap on output, or the job's where that is lower or the only one."""
     caps = [cap for key in _CAPS if type(cap := fields.get(key)) is int and 0 < cap <= _MAX_CAP]
     if "max_output_tokens" in model.entry.model_fields_set or not caps:
-        caps.append(model.max_output_tokens)
+        caps.append(output_cap(model.entry, fields["model"]))
     return min(caps)
 
 

@@ -11,6 +11,7 @@ from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import validate, without_foreign_keys
 from cron_runner.config.resolve.model_prices import pricing_for, why_unpriced
+from cron_runner.config.resolve.output_caps import output_cap
 from cron_runner.config.resolve.providers import PROVIDERS, provider_at
 from cron_runner.config.schema.model import ModelEntry
 from cron_runner.config.variables import Variables
@@ -165,7 +166,7 @@ def _model(entry: ModelEntry, node: Node, variables: Variables) -> Model:
         base_url,
         api,
         api_key,
-        entry.max_output_tokens,
+        output_cap(entry, name),
         entry.timeout,
         entry.params,
         pricing,

@@ -77,7 +77,7 @@ class ModelEntry(Settings):
     base_url: Url | None = None
     api_key: Annotated[Text, AfterValidator(_key)] | None = None
     api: Annotated[ApiName, parsed(_api, ApiName)] | None = None
-    max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] = 8192
+    max_output_tokens: Annotated[int, Field(ge=1, le=10**7)] = 32_000
     context_window: Annotated[int, Field(ge=1, le=10**8)] | None = None
     timeout: Timeout = 300
     retry_for: Seconds = 600
