@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from cron_runner.config.resolve.providers import (
     PROVIDERS,
@@ -72,6 +72,12 @@ def pricing_for(
         reports_its_bill=is_router or is_xai,
         uncapped_tokens=uncapped,
     )
+
+
+def listed_window(pricing: Pricing) -> int | None:
+    """Return the window that the price list gives for the model, in tokens."""
+    tariff = cast("ListedTariff | None", pricing.tariff())
+    return tariff.model.context_window if tariff else None
 
 
 def why_unpriced(name: str, provider: str, url: str) -> str:
