@@ -1,20 +1,26 @@
 """The Chat Completions API, which most providers and local servers speak."""
 
-import secrets
 from collections.abc import Sequence
+from typing import Any
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.config.resolve.providers import is_asked_to_cache
-from cron_runner.models.turns import (
-    Item,
-    Reply,
-    ToolCall,
-    ToolOutput,
-    ToolSpec,
-    bearer,
-    function_call,
-)
+from cron_runner.models.answers import judged
+from cron_runner.models.calls import Calls, mend_arguments
+from cron_runner.models.turns import Finish, Item, Reply, ToolOutput, ToolSpec, bearer
 from cron_runner.spend.usage import read_report
+
+_FINISHES: dict[str, Finish] = {
+    "": "complete",  # some servers give none; a stream with none has ended early
+    **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "tool_use"), "complete"),
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence"), "complete"),
+    **dict.fromkeys(("length", "max_tokens"), "cut_off"),
+    **dict.fromkeys(("model_length", "model_context_window_exceeded"), "too_long"),
+    **dict.fromkeys(("content_filter", "refusal", "safety", "recitation", "sensitive"), "blocked"),
+    **dict.fromkeys(("prohibited_content", "blocklist", "spii", "guardrail_intervened"), "blocked"),
+    **dict.fromkeys(("error", "abort", "aborted", "network_error"), "no_answer"),
+    **dict.fromkeys(("insufficient_system_resource", "schema_enforcement_failed"), "no_answer"),
+}
 
 headers = bearer
 
@@ -46,21 +52,31 @@ def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item
 
 
 def reply(body: Item) -> Reply:
-    choice = body["choices"][0]
-    message, finish = choice["message"], choice.get("finish_reason")
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    return Reply(
-        str(content),
-        [_request(call) for call in message.get("tool_calls") or ()],
-        [message],
-        finish="cut_off" if finish in ("length", "content_filter", "error") else "complete",
-        reason=str(finish),
-        report=read_report("chat", body),
-    )
+    choice = body["choices"][0] if body["choices"] else {}
+    message: Item = {"role": "assistant"} | (choice.get("message") or {})
+    text, reason = _text(message.get("content")), str(choice.get("finish_reason") or "")
+    # OpenRouter reports some of a route's failures as `stop`.
+    native = str(choice.get("native_finish_reason") or "")
+    if native.lower() == "malformed_function_call":
+        reason = native
+    if refusal := message.get("refusal"):
+        text, reason = text or str(refusal), "refusal"
+    calls = Calls()
+    if kept := [each for each in message.pop("tool_calls", None) or () if _add(calls, each)]:
+        message["tool_calls"] = kept
+    elif reason == "tool_calls":
+        reason = "error: it names tool calls, and has none"
+    report = read_report("chat", body)
+    return judged(Reply(text, calls.found, [message], reason=reason, report=report), _FINISHES)
 
 
-def _request(call: Item) -> ToolCall:
-    call["id"] = call.get("id") or f"call_{secrets.token_hex(8)}"  # Gemini may send none
-    return function_call(call["id"], call["function"])
+def _text(content: Any) -> str:
+    if not isinstance(content, list):
+        return str(content or "")
+    parts = [part for part in content if part.get("type", "text") in ("text", "output_text")]
+    return "".join(part.get("text") or "" for part in parts if not part.get("thought"))
+
+
+def _add(calls: Calls, call: Item) -> bool:
+    function = call["function"]
+    return calls.add(call, "id", function.get("name"), mend_arguments(function))

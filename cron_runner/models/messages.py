@@ -4,10 +4,22 @@ import re
 from collections.abc import Sequence
 
 from cron_runner.config.resolve.model import Model
-from cron_runner.models.turns import Item, Reply, ToolCall, ToolOutput, ToolSpec, parse_arguments
+from cron_runner.models.answers import judged
+from cron_runner.models.calls import Calls, parse_arguments
+from cron_runner.models.turns import Finish, Item, Reply, ToolOutput, ToolSpec
 from cron_runner.spend.usage import read_report
 
-_CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "pause_turn")
+_FINISHES: dict[str, Finish] = {
+    "": "complete",  # some servers give none; a stream with none has ended early
+    "end_turn": "complete",
+    "tool_use": "complete",
+    "stop_sequence": "complete",
+    "max_tokens": "cut_off",
+    "model_context_window_exceeded": "too_long",
+    "refusal": "blocked",
+    "pause_turn": "no_answer",
+    "error": "no_answer",
+}
 
 
 def url(model: Model) -> str:
@@ -49,16 +61,23 @@ def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item
 
 
 def reply(body: Item) -> Reply:
-    blocks, stop = body["content"], body.get("stop_reason")
-    return Reply(
+    calls, reason = Calls(), str(body.get("stop_reason") or "")
+    blocks = [block for block in body["content"] or () if _is_kept(block, calls)]
+    if reason == "tool_use" and not calls.found:
+        reason = "error: it names tool calls, and has none"
+    turn = Reply(
         "".join(block["text"] for block in blocks if block["type"] == "text"),
-        [
-            ToolCall(str(block["id"]), str(block["name"]), parse_arguments(block["input"]))
-            for block in blocks
-            if block["type"] == "tool_use"
-        ],
+        calls.found,
         [{"role": "assistant", "content": blocks}] if blocks else [],
-        finish="cut_off" if stop in _CUT_OFF else "complete",
-        reason=str(stop),
+        reason=reason,
         report=read_report("messages", body),
     )
+    return judged(turn, _FINISHES)
+
+
+def _is_kept(block: Item, calls: Calls) -> bool:
+    if block["type"] == "tool_use":
+        arguments = parse_arguments(block.get("input"))
+        block["input"] = arguments or {}
+        return calls.add(block, "id", block.get("name"), arguments)
+    return block["type"] != "text" or bool(block.get("text"))  # Anthropic takes no empty text back

@@ -1,11 +1,24 @@
 """OpenAI's Responses API, used without stored state. It caches prompts by itself."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from cron_runner.config.resolve.model import Model
-from cron_runner.models.turns import Item, Reply, ToolOutput, ToolSpec, bearer, function_call
+from cron_runner.models.answers import judged
+from cron_runner.models.calls import Calls, mend_arguments
+from cron_runner.models.turns import Finish, Item, Reply, ToolOutput, ToolSpec, bearer
 from cron_runner.spend.prices import look_up
 from cron_runner.spend.usage import read_report
+
+_FINISHES: dict[str, Finish] = {  # by the reason for being incomplete, else by the status
+    "": "complete",  # some servers give none
+    "completed": "complete",
+    "max_output_tokens": "cut_off",
+    "max_tokens": "cut_off",
+    "content_filter": "blocked",
+    "refusal": "blocked",
+    **dict.fromkeys(("incomplete", "failed", "cancelled", "in_progress", "queued"), "no_answer"),
+}
 
 headers = bearer
 
@@ -42,18 +55,35 @@ def body(model: Model, system: str, history: Sequence[object], cap: int) -> Item
 
 
 def reply(body: Item) -> Reply:
-    output = body["output"]
-    parts = [part for item in output if item["type"] == "message" for part in item["content"]]
-    is_cut_off = body.get("status") == "incomplete"
-    return Reply(
-        "".join(part.get("text", "") for part in parts),
-        [
-            function_call(item["call_id"], item)
-            for item in output
-            if item["type"] == "function_call"
-        ],
-        output,
-        finish="cut_off" if is_cut_off else "complete",
-        reason=str(look_up(body, "incomplete_details.reason")),
-        report=read_report("responses", body),
+    calls = Calls()
+    output = [item for item in body["output"] or () if _is_kept(item, calls)]
+    messages = [item for item in output if item["type"] == "message"]
+    final = _said([each for each in messages if each.get("phase") != "commentary"], "text")
+    commentary = _said([each for each in messages if each.get("phase") == "commentary"], "text")
+    reason = str(look_up(body, "incomplete_details.reason") or body.get("status") or "")
+    if refusal := _said(messages, "refusal"):
+        final, reason = final or refusal, "refusal"
+    text = (final or commentary) if calls.found else final
+    report = read_report("responses", body)
+    turn = judged(Reply(text, calls.found, output, reason=reason, report=report), _FINISHES)
+    if commentary.strip() and not text.strip() and not calls.found and reason == "completed":
+        return replace(turn, items=output, reason="the reply held only commentary")
+    return turn
+
+
+def _said(messages: Sequence[Item], key: str) -> str:
+    texts = (
+        "".join(
+            part.get(key) or ""
+            for part in message.get("content") or ()
+            if part.get("type") != "reasoning_text"
+        )
+        for message in messages
     )
+    return "\n\n".join(filter(None, texts))
+
+
+def _is_kept(item: Item, calls: Calls) -> bool:
+    if item["type"] != "function_call":
+        return True
+    return calls.add(item, "call_id", item.get("name"), mend_arguments(item))

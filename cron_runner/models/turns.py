@@ -1,11 +1,10 @@
 """What passes between a model and the loop, whatever the API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from cron_runner.config.resolve.model import Model
-from cron_runner.spend.arguments import as_json, is_shallow
 from cron_runner.spend.tokens import Usage
 from cron_runner.spend.usage import ApiName, Report
 
@@ -60,6 +59,10 @@ class Reply:
         return self.report.usage
 
 
+OnProgress = Callable[[str, int], None]
+"""Is told whether a streaming reply is "thinking" or "writing", and how many characters."""
+
+
 @dataclass
 class ModelError(Exception):
     """A request that got no reply."""
@@ -112,22 +115,6 @@ class Api(Protocol):
     def body(self, model: Model, system: str, history: Sequence[object], cap: int) -> Item: ...
 
     def reply(self, body: Item) -> Reply: ...
-
-
-def parse_arguments(written: Any) -> dict[str, Any] | None:
-    if isinstance(written, str) and written.strip():
-        written = as_json(written)
-    elif written is None or isinstance(written, str):
-        return {}
-    return written if isinstance(written, dict) and is_shallow(written) else None
-
-
-def function_call(call_id: Any, function: Item) -> ToolCall:
-    """Read a call. Broken arguments are emptied in place: llama.cpp answers them with 500."""
-    arguments = parse_arguments(function.get("arguments"))
-    if not arguments:
-        function["arguments"] = "{}"
-    return ToolCall(str(call_id), str(function["name"]), arguments)
 
 
 def bearer(api_key: str | None) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Reads what a model's reply says of its own cost, whole or streamed, in each of the three APIs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
@@ -65,13 +65,21 @@ class StreamedReport:
         self._has_final_usage = False
 
     def add(self, event: Any) -> None:
-        reply = look_up(event, "response") or look_up(event, "message") or event
-        if look_up(event, "type") in _LAST_EVENTS or look_up(event, "choices.0.finish_reason"):
+        if not isinstance(event, dict):
+            return
+        kind, choices = event.get("type"), event.get("choices")
+        choice = choices[0] if choices and isinstance(choices, list) else None
+        if kind in _LAST_EVENTS or (isinstance(choice, dict) and choice.get("finish_reason")):
             self._has_ended = True
-        self._reply |= _set_fields(reply)
-        if usage := _set_fields(look_up(reply, "usage")):
+        fields = _set_fields(event.get("response") or event.get("message") or event)
+        self._reply |= fields
+        if usage := _set_fields(fields.get("usage")):
             self._usage |= usage
             self._has_final_usage = self._has_ended
+
+    def fields(self) -> dict[str, Any]:
+        """Return the fields that `read_report` would need of the whole reply."""
+        return self._reply | {"usage": self._usage if self._has_final_usage else None}
 
     def report(self) -> Report:
         """The report so far. It has no counts before the last ones, since those run behind."""
@@ -135,6 +143,6 @@ def _types(items: Any) -> list[Any]:
 
 
 def _set_fields(fields: Any) -> dict[str, Any]:
-    if not isinstance(fields, Mapping):
+    if not isinstance(fields, dict):
         return {}
     return {key: value for key, value in fields.items() if value is not None}

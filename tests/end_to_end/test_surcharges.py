@@ -21,11 +21,11 @@ class Seller(ScriptedModel):
     def bill(self, body, usd):
         """The standard rates do not apply."""
 
-    def respond(self, request):
-        reply = super().respond(request) | self.shown
+    def amended(self, body, reply):
+        reply |= self.shown
         tokens_in, tokens_out = list(reply["usage"].values())[:2]
         reply["usage"] |= self.usage
-        self.charge(request.json, reply["usage"], tokens_in, tokens_out)
+        self.charge(body, reply["usage"], tokens_in, tokens_out)
         return reply
 
     def charge(self, body, usage, tokens_in, tokens_out):

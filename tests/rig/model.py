@@ -45,6 +45,9 @@ class ScriptedModel(Web):
     def script_for(self, body):
         return self.script
 
+    def amended(self, body, reply):
+        return reply
+
     def bill(self, body, usd):
         with self._billing:
             self.billed += usd
@@ -74,8 +77,9 @@ class ScriptedModel(Web):
             for index, (tool, arguments) in enumerate([] if isinstance(turn, str) else turn)
         ]
         api = APIS[request.path.partition("?")[0].rpartition("/")[2]]
-        render = {"chat": _chat, "responses": _responses, "messages": _messages}[api]
+        render = RENDERERS[api]
         reply = render(None if calls else turn, calls, *tokens, fault == CUT_OFF)
+        reply = self.amended(body, reply)
         if not body.get("stream"):
             return HANG_UP if fault == CUT_STREAM else reply
         events = list(events_of(api, reply, body))
@@ -153,3 +157,6 @@ def _messages(text, calls, tokens_in, tokens_out, is_cut_off):
         "stop_reason": "max_tokens" if is_cut_off else "tool_use" if calls else "end_turn",
         "usage": {"input_tokens": tokens_in, "output_tokens": tokens_out},
     }
+
+
+RENDERERS = {"chat": _chat, "responses": _responses, "messages": _messages}

@@ -19,7 +19,7 @@ def _halves(text):
 
 
 def _chat(reply, request):
-    head = {key: reply[key] for key in ("id", "created", "model")}
+    head = {key: reply[key] for key in reply.keys() - {"choices", "usage"}}
     head["object"] = "chat.completion.chunk"
     [choice] = reply["choices"]
     message, deltas = choice["message"], [{"role": "assistant"}]

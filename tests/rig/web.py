@@ -34,6 +34,9 @@ class Web(ThreadingHTTPServer):
     def __init__(self, respond=None, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.received = []
+        self.about_models = {}
+        """What a local model server says of itself, by path. Such requests go to `asked`."""
+        self.asked = []
         self.closing = threading.Event()
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"{'https' if tls else 'http'}://{self.address}"
@@ -67,9 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(request.body) < size:  # the client was killed
             self.close_connection = True
             return
-        if self.server.keeps_requests:
-            self.server.received.append(request)
-        reply = self.server.respond(request)
+        reply = self._reply_to(request)
         if reply in (HANG, HANG_UP):
             return self._fail(reply)
         if isinstance(reply, Iterator):
@@ -84,6 +85,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     do_GET = do_DELETE = do_POST
+
+    def _reply_to(self, request):
+        path = request.path.partition("?")[0]
+        if request.method == "GET" and path.endswith(("/models", "/api/ps", "/props")):
+            self.server.asked.append(path)
+            return self.server.about_models.get(path, (404, {}))
+        if self.server.keeps_requests:
+            self.server.received.append(request)
+        return self.server.respond(request)
 
     def _stream(self, events):
         self.send_response(200)
