@@ -29,11 +29,17 @@ class Progress:
         self.receipt = Receipt()
         self._console = Console(stderr=True, soft_wrap=True)
         self._spinner = Spinner("dots")
+        self._in_flight = ""
         self._live = Live(console=self._console, transient=True, refresh_per_second=8)
 
     def __call__(self, event: Fields, line: bytes) -> None:
         with suppress(OSError):  # a closed terminal never stops a run
             self._show(event)
+
+    def show_reply(self, activity: str, characters: int) -> None:
+        """Show beside the spinner how far the model's reply has come."""
+        amount = f", {characters:,} characters" if characters else ""
+        self._spinner.update(text=Text(f"{self._in_flight}: {activity}{amount}"))
 
     def pause(self) -> None:
         self._live.stop()
@@ -79,7 +85,8 @@ class Progress:
     def _bars(self) -> RenderableType:
         calls = [line.name for line in self.receipt.in_flight.values()]
         more = f" and {len(calls) - 1} more" if len(calls) > 1 else ""
-        self._spinner.update(text=Text(printable(calls[0] + more if calls else "working")))
+        self._in_flight = printable(calls[0] + more if calls else "working")
+        self._spinner.update(text=Text(self._in_flight))
         lines = map(printable, receipts.spend_lines(self.receipt))
         return Group(self._spinner, *map(Text, lines))
 

@@ -103,6 +103,7 @@ def _run(state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_conso
         progress = Progress() if is_console else None
         approver = TerminalApprover(progress) if can_ask else None
         request = replace(request, listener=progress or json_line, approver=approver)
+        request = replace(request, on_progress=progress.show_reply if progress else None)
     result = entry.run_job(state, job, request)
     with suppress(OSError):
         if result.answer:

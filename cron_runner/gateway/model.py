@@ -59,7 +59,7 @@ class MeteredModel:
         self._account = meter.gate.ledger[MODEL]
         self._terms = meter.gate.terms[MODEL]
         self._patience = model.timeout
-        self._client = ModelClient(model, secrets)
+        self._client = ModelClient(model, secrets, meter.on_progress)
         self.is_limited = bool(self._account.limit or meter.budgets_over(MODEL))
 
     async def aclose(self) -> None:

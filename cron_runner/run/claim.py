@@ -1,6 +1,7 @@
 """Decides, in one transaction, whether a wake-up becomes a run: its slot, pause and lock."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -29,6 +30,8 @@ class RunRequest:
     overrides: Overrides = field(default_factory=Overrides)
     continues: RunState | None = None
     approver: Approver | None = None
+    on_progress: Callable[[str, int], None] | None = None
+    """Is told how far a model's reply has come, which the log leaves out."""
     client: "StdioClient | None" = None
     """The agent, under `cron-runner gate`."""
     queued: timedelta = timedelta()
