@@ -38,7 +38,10 @@ def parse_arguments(written: Any) -> Item | None:
         if isinstance(written, str):
             is_empty = written.strip() in ("", "null")
             written = {} if is_empty else as_json(written, is_lenient=True)
-    return written if isinstance(written, dict) and is_shallow(written) else None
+    if not (isinstance(written, dict) and is_shallow(written)):
+        return None
+    # A lenient reading lets in NaN and infinity, which would be sent as null.
+    return written if as_json(msgspec.json.encode(written)) == written else None
 
 
 def mend_arguments(function: Item) -> Item | None:
