@@ -115,7 +115,7 @@ class Dialogue:
                 else:
                     reply = await self._request(keep=self._cost_of_an_answer())
             except ModelError as error:
-                overflows += int(error.is_too_long)
+                overflows += int(error.is_too_long or bool(error.window))
                 if overflows == MAX_OVERFLOWS:
                     remedy = "shorten the prompt, or narrow the tools with `tools.include`"
                     message = f"the task does not fit the model's window ({error.reason}); {remedy}"
@@ -260,7 +260,9 @@ class Dialogue:
 
     async def _recover(self, error: ModelError) -> None:
         conversation, window = self._conversation, self._window
-        if error.max_cap and error.max_cap < window.max_cap:
+        if error.max_cap and error.window:  # the input fits, but not with our cap beside it
+            window.shrink(error.window, error.window)
+        elif error.max_cap and error.max_cap < window.max_cap:
             window.max_cap = error.max_cap
         elif error.is_too_long:
             tokens = conversation.likely_input_tokens

@@ -18,14 +18,14 @@ STATUS = ("get_status", {})
 
 def official_request_type(api):
     if api == "messages":
-        from anthropic.types.message_create_params import MessageCreateParamsNonStreaming as Kind
+        from anthropic.types.message_create_params import MessageCreateParamsStreaming as Kind
     elif api == "responses":
         from openai.types.responses.response_create_params import (
-            ResponseCreateParamsNonStreaming as Kind,
+            ResponseCreateParamsStreaming as Kind,
         )
     else:
         from openai.types.chat.completion_create_params import (
-            CompletionCreateParamsNonStreaming as Kind,
+            CompletionCreateParamsStreaming as Kind,
         )
     return pydantic.TypeAdapter(Kind)
 
