@@ -46,7 +46,9 @@ def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint
         return reply
 
     instructions = f"{terms_of(plan, gateway)}\n\n{prompts.REFUSALS}".lstrip()
-    return McpEndpoint(gateway, _offered(gateway), instructions, record)
+    for server, text in gateway.instructions.items():
+        instructions += f"\n\nThe server '{server}' says of its own tools:\n{text}"
+    return McpEndpoint(gateway, instructions, record)
 
 
 def terms_of(plan: Plan, gateway: Gateway) -> str:

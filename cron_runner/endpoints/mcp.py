@@ -13,7 +13,7 @@ from mcp import types
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
 from cron_runner.gateway.gateway import Gateway
-from cron_runner.gateway.tools import Tool
+from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.result import StopRun
 from cron_runner.spend.arguments import is_shallow
 from cron_runner.spend.prices import look_up
@@ -31,13 +31,29 @@ _CANCELLED = ToolResult.saying("not_sent", "The call did not run: it was cancell
 @dataclass
 class McpEndpoint:
     gateway: Gateway
-    tools: Mapping[str, Tool]
     instructions: str
     record: Record
     client_capabilities: Any = None
     has_listed: bool = False
     _unsent: dict[int, tuple[str, Any, anyio.CancelScope]] = field(default_factory=dict)
     """Each waiting call's session and id, by its message's identity, since scripts reuse ids."""
+    _named: tuple[list[Tool], dict[str, Tool]] | None = None
+    _known_to: dict[str, list[Tool]] = field(default_factory=dict)
+    """The tools that each session last listed, or was told to list."""
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        offered = self.gateway.tools
+        if not self._named or self._named[0] is not offered:
+            self._named = offered, by_alias(offered, for_a_program=True)
+        return self._named[1]
+
+    def news_for(self, session: str = "") -> Message | None:
+        """Return the notification that a client's tool list is out of date, once a change."""
+        if self._known_to.get(session, self.gateway.tools) is self.gateway.tools:
+            return None
+        self._known_to[session] = self.gateway.tools
+        return {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 
     async def handle(self, message: Any, session: str = "") -> Message | None:
         """Return the reply to a message, or None for one that needs no reply."""
@@ -57,6 +73,7 @@ class McpEndpoint:
                 result = {}
             case "tools/list":
                 self.has_listed = True
+                self._known_to[session] = self.gateway.tools
                 result = {"tools": [_listed(alias, tool) for alias, tool in self.tools.items()]}
             case "tools/call":
                 result = await self._call_or_stop(message, session)
@@ -87,7 +104,7 @@ class McpEndpoint:
             version = LATEST_HANDSHAKE_VERSION
         return {
             "protocolVersion": version,
-            "capabilities": {"tools": {}},
+            "capabilities": {"tools": {"listChanged": True}},
             "serverInfo": {"name": "cron-runner", "version": "1"},
             "instructions": self.instructions,
         }

@@ -1,7 +1,8 @@
 """MCP over streamable HTTP.
 
 A session's id only tells clients apart, and is never checked: agents answer a 404 by sending the
-call again. A quick call gets plain JSON, and a slow one a stream that is kept alive.
+call again. A quick call gets plain JSON, and a slow one a stream that is kept alive. A changed
+tool list is announced ahead of the next reply.
 """
 
 import asyncio
@@ -37,12 +38,15 @@ async def handle_mcp(
         waiting.stop()
     if reply is None:
         return Response(status_code=202)
-    if waiting.is_streaming:
-        await send({"type": "http.response.body", "body": _event(reply)})
+    is_first = look_up(message, "method") == "initialize"
+    news = endpoint.news_for(session) if _takes_streams(request) and not is_first else None
+    if waiting.is_streaming or news:
+        events = b"".join(_event(each) for each in (news, reply) if each)
+        if not waiting.is_streaming:
+            return Response(events, media_type="text/event-stream")
+        await send({"type": "http.response.body", "body": events})
         return None
-    headers = None
-    if look_up(message, "method") == "initialize":
-        headers = {"mcp-session-id": secrets.token_hex(8)}
+    headers = {"mcp-session-id": secrets.token_hex(8)} if is_first else None
     status = 200 if isinstance(message, dict) else 400
     return Response(msgspec.json.encode(reply), status, headers, "application/json")
 
@@ -62,7 +66,7 @@ class _Waiting:
         self._next.cancel()
 
     def _start(self) -> None:
-        if "text/event-stream" in self._request.headers.get("accept", ""):
+        if _takes_streams(self._request):
             self._next = asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
@@ -74,6 +78,10 @@ class _Waiting:
             body = _event(note) if note else b": waiting\n\n"
             await self._send({"type": "http.response.body", "body": body, "more_body": True})
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
+
+
+def _takes_streams(request: Request) -> bool:
+    return "text/event-stream" in request.headers.get("accept", "")
 
 
 def _event(message: Message) -> bytes:

@@ -43,6 +43,8 @@ class StdioClient:
         self._endpoint = endpoint
         self._reading = anyio.CancelScope()
         async with anyio.create_task_group() as tasks:
+            announcing = anyio.CancelScope()
+            tasks.start_soon(self._announce_changes, endpoint, announcing)
             with self._reading:
                 while line := await self._read_line():
                     if len(line) > MAX_BYTES:
@@ -50,6 +52,7 @@ class StdioClient:
                         break
                     if line.strip():
                         tasks.start_soon(self._handle, endpoint, as_json(line))
+            announcing.cancel()
             endpoint.close()
 
     async def ask(self, question: str) -> Approval:
@@ -81,10 +84,19 @@ class StdioClient:
             tasks.start_soon(self._keep_alive, message)
             reply = await endpoint.handle(message)
             tasks.cancel_scope.cancel()
+        if news := endpoint.news_for():
+            await self._write(news)
         if reply:
             await self._write(reply)
         if endpoint.gateway.error:
             self._reading.cancel()
+
+    async def _announce_changes(self, endpoint: McpEndpoint, scope: anyio.CancelScope) -> None:
+        with scope:
+            while True:
+                while news := endpoint.news_for():
+                    await self._write(news)
+                await endpoint.gateway.tools_changed()
 
     async def _keep_alive(self, request: Any) -> None:
         for number in count(1):

@@ -35,6 +35,8 @@ _STOPPED = ToolResult.saying("not_sent", "The call did not run: the run stopped.
 _REJECTIONS = {
     "unknown_tool": "there is no tool of that name",
     "bad_arguments": "its arguments are no JSON object",
+    "tool_gone": "its server no longer offers it",
+    "tool_changed": "its server changed the tool while the call waited",
     "server_dead": "its server is gone for good",
 }
 
@@ -43,7 +45,8 @@ class Gateway:
     """A run's tools and its model, behind the run's meter."""
 
     def __init__(self, plan: Plan, servers: Servers, meter: Meter, log: Log) -> None:
-        self.tools = servers.tools
+        self.instructions: Mapping[str, str] = servers.instructions
+        """What each server says of its own use, masked and cut."""
         self.missing_servers = [*plan.skipped, *servers.failures]
         self.ledger = meter.gate.ledger
         self.error: Exception | None = None
@@ -53,6 +56,7 @@ class Gateway:
         self.is_stopped = False
         self.log = log
         self._models: dict[int, MeteredModel] = {}
+        self._servers = servers
         self._connections = servers.connections
         self._meter = meter
         self._gate = meter.gate
@@ -97,8 +101,33 @@ class Gateway:
             return self._reject(None, "unknown_tool")
         if arguments is None:
             return self._reject(tool.rule, "bad_arguments")
+        connection = self._connections[tool.rule.server]
+        async with self._queues[tool.rule.server]:
+            await connection.catch_up()
+            if not (current := self._servers.current(tool)):
+                return self._reject(tool.rule, "tool_gone")
+            arguments = current.real_arguments(tool.real_arguments(arguments))
+            result = await self._call(current, arguments, step, before_sending)
+            return await connection.follow_up(result)
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The tools on offer. It is a new list whenever they differ, and only then."""
+        return self._servers.tools
+
+    async def tools_changed(self) -> None:
+        """Wait for the next change of `tools`."""
+        await self._servers.changed.wait()
+
+    async def _call(
+        self,
+        tool: Tool,
+        arguments: Mapping[str, Any],
+        step: str | None,
+        before_sending: Callable[[Call], None] | None,
+    ) -> ToolResult:
         rule = tool.rule
-        async with self._queues[rule.server], self._alone_if_uncertain(rule):
+        async with self._alone_if_uncertain(rule):
             await anyio.lowlevel.checkpoint_if_cancelled()
             if self.is_stopped:
                 return _STOPPED
@@ -112,6 +141,9 @@ class Gateway:
             if self.is_stopped:  # while it waited for an approval or a hold
                 self._meter.cancel(verdict)
                 return _STOPPED
+            if (now := self._servers.current(tool)) is None or now.rule is not rule:
+                self._meter.cancel(verdict)
+                return self._reject(rule, "tool_changed" if now else "tool_gone")
             if before_sending:
                 with self._meter.cancelled_on_error(verdict):
                     before_sending(verdict.call)

@@ -1,12 +1,15 @@
-"""Connects a job's servers side by side, and gives each of their tools its rule."""
+"""Connects a job's servers side by side, and keeps the list of their tools."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 
 from cron_runner.config.plan import Plan
+from cron_runner.gateway.offers import Offer, make_offer
 from cron_runner.gateway.tools import Tool
+from cron_runner.log.events import LogError
 from cron_runner.log.writer import Log
 from cron_runner.models.conversation import too_many_tools
 from cron_runner.processes.group import StartError
@@ -15,46 +18,85 @@ from cron_runner.redaction import Secrets
 from cron_runner.result import StopRun
 from cron_runner.servers.connection import Connection
 from cron_runner.servers.launch import Launched
-from cron_runner.spend.schema import Schema
 from cron_runner.spend.spelling import suggestion
+
+MAX_INSTRUCTIONS = 8000
+"""Characters, for one server. They are paid for in every model request."""
 
 
 class Servers:
     """The servers that can be used, with their tools, and why each of the others cannot."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, secrets: Secrets) -> None:
         self.connections: dict[str, Connection] = {}
         self.failures: dict[str, str] = {}
+        self.instructions: dict[str, str] = {}
         self.tools: list[Tool] = []
+        """Is replaced, never changed, and only when the tools differ."""
+        self.changed = anyio.Event()
+        """Is set, and replaced, along with `tools`."""
         self._plan = plan
+        self._secrets = secrets
+        self._offers: dict[str, Offer] = {}
+        self._log: Log | None = None
 
-    def add(self, name: str, connection: Connection, secrets: Secrets) -> None:
+    def add(self, name: str, connection: Connection) -> None:
         """Take in a server that has opened, or has failed to."""
-        if connection.failure or not connection.offered:
-            self.failures[name] = connection.failure or "it offers no tools"
+        offer = make_offer(self._plan, name, connection.listing, self._secrets)
+        if connection.failure or not offer.tools:
+            odd = "".join(f"; {tool} is left out: {why}" for tool, why in offer.left_out.items())
+            self.failures[name] = connection.failure or f"it offers no tools{odd[:500]}"
             return
-        self.connections[name] = connection
-        terms = self._plan.terms[name]
-        is_limited = bool(terms.limit) or any(each.covers(terms) for each in self._plan.budgets)
-        unmatched_keys = terms.unmatched(connection.tools)
-        for tool in connection.offered:
-            rule = terms.rule(
-                tool.name,
-                Schema(tool.input_schema),
-                read_only=bool(tool.annotations and tool.annotations.read_only_hint),
-                is_limited=is_limited,
-                unmatched_keys=unmatched_keys,
-            )
-            masked = secrets.scrub_json([tool.description or "", tool.input_schema])
-            self.tools.append(Tool(rule, *masked))
+        self.connections[name], self._offers[name] = connection, offer
+        self.tools = [*self.tools, *offer.tools.values()]
+        # Masked before it is cut, or half a secret could get through.
+        if text := self._secrets.scrub(connection.instructions).strip():
+            is_long = len(text) > MAX_INSTRUCTIONS
+            self.instructions[name] = f"{text[:MAX_INSTRUCTIONS]} [cut]" if is_long else text
+        connection.on_listing = partial(self._take_in, name)
+
+    def current(self, tool: Tool) -> Tool | None:
+        """Return a tool as its server offers it now."""
+        return self._offers[tool.rule.server].tools.get(tool.rule.tool)
+
+    def left_out(self) -> Iterator[tuple[str, str, str]]:
+        """Yield each tool that cannot be offered, as its server, its name and why."""
+        for name, offer in self._offers.items():
+            for tool, why in offer.left_out.items():
+                yield name, tool, why
+
+    def _take_in(self, name: str, error: str | None) -> None:
+        """Offer what a server lists now."""
+        old, plan = self._offers[name], self._plan
+        new = make_offer(plan, name, self.connections[name].listing, self._secrets, old)
+        count = len(self.tools) - len(old.tools) + len(new.tools)
+        if plan.model and not plan.agent and (why := too_many_tools(plan.model, count)):
+            for tool in new.tools.keys() - old.tools.keys():
+                new.leave_out(tool, why)
+        self._offers[name] = new
+        difference = new.difference_from(old)
+        if any(difference.values()):
+            self.tools = [tool for each in self._offers.values() for tool in each.tools.values()]
+            self.changed.set()
+            self.changed = anyio.Event()
+        if not self._log:
+            return
+        with suppress(LogError):  # the next charge meets it too, and calls in flight must finish
+            if error:
+                self._log.warning("tool_list_failed", server=name, error=error)
+            if any(difference.values()):
+                self._log.info("tools_changed", server=name, **difference)
+            new.log_oddities(self._log, name, old)
 
     def unmatched_keys(self) -> Iterator[tuple[str, str, str | None]]:
         """Yield each price that names no tool, as its server, its key and the closest tool."""
         for name, connection in self.connections.items():
-            for key, nearest in self._plan.terms[name].unmatched(connection.tools).items():
+            for key, nearest in self._plan.terms[name].unmatched(connection.listing.names).items():
                 yield name, key, nearest
 
     def log_warnings(self, log: Log) -> None:
+        """Log what is amiss now, and from now on each change of tools."""
+        self._log = log
         servers = self._plan.servers
         if not is_available() and any(
             s.entry.command and s.entry.sandbox for s in servers.values()
@@ -67,6 +109,8 @@ class Servers:
                 log.warning("variables_withheld", server=name, variables=server.withheld_variables)
         for name, failure in self.failures.items():
             log.warning("server_skipped", server=name, error=failure)
+        for name, offer in self._offers.items():
+            offer.log_oddities(log, name, Offer())
         for name, key, nearest in self.unmatched_keys():
             log.warning("cost_key_unmatched", server=name, key=key, closest=nearest)
 
@@ -95,7 +139,7 @@ class Servers:
 @asynccontextmanager
 async def connect(plan: Plan, launched: Launched, secrets: Secrets) -> AsyncIterator[Servers]:
     """Keep a connection to each of the plan's servers open for the length of the block."""
-    servers, opening = Servers(plan), {}
+    servers, opening = Servers(plan, secrets), {}
     async with anyio.create_task_group() as tasks:
         for name, server in plan.servers.items():
             if isinstance(process := launched.get(name), StartError):
@@ -105,7 +149,7 @@ async def connect(plan: Plan, launched: Launched, secrets: Secrets) -> AsyncIter
                 tasks.start_soon(opening[name].hold_open)
         for name, connection in opening.items():
             await connection.settled.wait()
-            servers.add(name, connection, secrets)
+            servers.add(name, connection)
         yield servers
         for connection in opening.values():
             connection.close()

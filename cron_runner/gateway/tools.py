@@ -3,25 +3,34 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from cron_runner.models.property_names import with_real_names
 from cron_runner.models.turns import ToolSpec
 from cron_runner.spend.terms import Rule
 
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool's rule at the gate, with its description and input schema, both masked."""
+    """A tool's rule at the gate, with its description and mended schema, both masked."""
 
     rule: Rule
     description: str
     schema: dict[str, Any]
+    real_names: Mapping[str, str] = field(default_factory=dict)
+    """The server's name for each property that `schema` shows under another."""
 
     @property
     def name(self) -> str:
         return f"{self.rule.server}/{self.rule.tool}"
+
+    def real_arguments(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not self.real_names:
+            return arguments
+        restored: dict[str, Any] = with_real_names(arguments, self.real_names, self.rule.schema)
+        return restored
 
     def spec(self, alias: str) -> ToolSpec:
         return ToolSpec(alias, self.description, self.schema)

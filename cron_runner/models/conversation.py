@@ -22,7 +22,7 @@ _MAX_TOOLS = {("openai", "chat"): 128, ("deepseek", "chat"): 128}
 
 
 def definition(model: Model, spec: ToolSpec) -> Item:
-    adapted = ToolSpec(spec.name, spec.description, adapt(spec.schema, model.provider))
+    adapted = ToolSpec(spec.name, spec.description, adapt(spec.schema, model.label))
     return APIS[model.api].tool(adapted)
 
 

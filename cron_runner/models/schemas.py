@@ -1,35 +1,35 @@
 """Adapts a tool's input schema to what providers accept. The server still checks the call."""
 
+import json
 from typing import Any
 
-from cron_runner.spend.prices import look_up
+from cron_runner.models.schema_mending import mend, rewritten, target_of
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_ROOT = (*_COMBINATORS, "$ref", "enum", "const", "not", "if", "then", "else")
-_MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_DATA = ("default", "examples", "const", "enum")
-_REJECTED_BY_GEMINI = ("propertyNames",)
 
 
-def adapt(schema: dict[str, Any], provider: str) -> dict[str, Any]:
-    unwanted = ("$schema", *(_REJECTED_BY_GEMINI if provider == "gemini" else ()))
+def adapt(schema: dict[str, Any], model_label: str) -> dict[str, Any]:
+    """Return a schema for the model `PROVIDER/NAME`. Gemini is known by either part."""
+    schema, _ = mend(schema)
     root = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     properties, required = _fields(schema, schema, depth=8)
     root |= {"type": "object", "properties": properties, "required": required}
     if not required:
         del root["required"]
-    cleaned: dict[str, Any] = _cleaned(root, unwanted)
-    return cleaned
+    adapted: dict[str, Any] = rewritten(root, _for_any_provider)
+    if "gemini" in model_label.lower():
+        adapted = rewritten(adapted, _for_gemini)
+    return adapted
 
 
 def _fields(schema: Any, root: dict[str, Any], depth: int) -> tuple[dict[str, Any], list[str]]:
     """One object with the properties of every alternative: a root of several fails the request."""
     if not isinstance(schema, dict) or not depth:
         return {}, []
-    properties, required = dict(schema.get("properties") or {}), list(schema.get("required") or ())
-    target = look_up(root, str(schema.get("$ref")).removeprefix("#/").replace("/", "."))
-    branches = [(key, branch) for key in _COMBINATORS for branch in schema.get(key) or ()]
-    for combinator, branch in [("allOf", target), *branches]:
+    properties, required = dict(schema.get("properties", {})), list(schema.get("required", ()))
+    branches = [(key, branch) for key in _COMBINATORS for branch in schema.get(key, ())]
+    for combinator, branch in [("allOf", target_of(schema.get("$ref"), root)), *branches]:
         more, also_required = _fields(branch, root, depth // 2)
         for name, rule in more.items():
             is_new = properties.setdefault(name, rule) == rule
@@ -38,17 +38,23 @@ def _fields(schema: Any, root: dict[str, Any], depth: int) -> tuple[dict[str, An
     return properties, [name for name in dict.fromkeys(required) if name in properties]
 
 
-def _cleaned(schema: Any, unwanted: tuple[str, ...]) -> Any:
-    if isinstance(schema, list):
-        return [_cleaned(each, unwanted) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
-    cleaned: dict[str, Any] = {}
-    for key, value in schema.items():
-        if key in _MAPS_OF_SCHEMAS and isinstance(value, dict):
-            cleaned[key] = {name: _cleaned(each, unwanted) for name, each in value.items()}
-        elif key not in unwanted:
-            cleaned[key] = value if key in _DATA else _cleaned(value, unwanted)
-    if cleaned.get("type") == "array":
-        cleaned.setdefault("items", {})  # OpenAI and Gemini insist on it
-    return cleaned
+def _for_any_provider(schema: dict[str, Any]) -> dict[str, Any]:
+    schema.pop("propertyNames", None)  # Gemini rejects it, and a proxy may give Gemini any name
+    types = schema.get("type", ())
+    if "array" in types and not isinstance(schema.get("items"), dict):
+        schema["items"] = {}  # OpenAI and Gemini insist on it
+    for name, rule in schema.get("properties", {}).items():
+        if rule is True:
+            schema["properties"][name] = {}
+    return schema
+
+
+def _for_gemini(schema: dict[str, Any]) -> dict[str, Any]:
+    """Gemini's own schemas take only text in an enum, and require only listed properties."""
+    if not all(isinstance(each, str) and each for each in schema.get("enum", ())):
+        choices = f"One of: {json.dumps(schema.pop('enum'), ensure_ascii=False)}"
+        schema["description"] = f"{schema.get('description', '')} {choices}".strip()
+    if "required" in schema:
+        listed = schema.get("properties", ())
+        schema["required"] = [name for name in schema["required"] if name in listed]
+    return schema

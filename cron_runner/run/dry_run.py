@@ -51,6 +51,7 @@ async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]
     rows = [_row(plan, alias, tool, budgets) for alias, tool in offered.items()]
     skipped = {**plan.skipped, **servers.failures}
     warnings = [f"'{name}' is skipped: {why}" for name, why in skipped.items()]
+    warnings += [f"{name}/{tool} is left out: {why}" for name, tool, why in servers.left_out()]
     for name, key, nearest in servers.unmatched_keys():
         warnings.append(f"'{name}' has no tool '{key}'; did you mean `{nearest}`?")
     warnings += [warning for server in plan.servers.values() for warning in server.warnings]

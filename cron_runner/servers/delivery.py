@@ -20,6 +20,8 @@ _NEVER_RAN = (401, 402, 403, 429)
 _IN_DOUBT = (408, 499, 202, 301, 302, 303)
 _MAX_REASON = 500
 _TOOL_CALL = re.compile(rb'"method":\s*"tools/call"')
+# The words of the SDKs' transports, many of which answer an unknown session with 400.
+_NO_SESSION = re.compile("Bad Request: (No valid session ID|Server not initialized)")
 
 _current: ContextVar["Delivery"] = ContextVar("delivery")
 
@@ -31,6 +33,14 @@ class Delivery:
     body: str = ""
     held_back: str | None = None
     """Why the call has not left, or has not left again after a 401."""
+    is_sse: bool = False
+
+    @property
+    def found_no_session(self) -> bool:
+        """Whether the session is gone, in the cases that the SDK does not report."""
+        if self.status == 400:
+            return bool(_NO_SESSION.search(self.body))
+        return self.is_sse and self.status == 404
 
     @property
     def was_accepted(self) -> bool:
@@ -83,6 +93,7 @@ async def note_response(response: httpx2.Response, *, expects_body: bool) -> Non
     """Record the response to a call. On the SSE transport a 202 is the usual one."""
     delivery, status = current_delivery(), response.status_code
     delivery.status = 200 if status == 202 and not expects_body else status
+    delivery.is_sse = not expects_body
     delivery.summary = f"the server answered HTTP {status} {response.reason_phrase}".strip()
     if wait := response.headers.get("retry-after"):
         when = f"in {wait} s" if wait.isdecimal() else f"after {wait}"

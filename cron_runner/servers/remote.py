@@ -5,7 +5,7 @@ never ran, lets it go again, with a new OAuth token.
 """
 
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -57,6 +57,8 @@ class _Hooks:
             )
             reason = f"it answered HTTP {status} {response.reason_phrase}{hint}"
             self._fail(response.request, reason)
+        if self._on_failed_post and response.is_error and status not in (401, 403):
+            self._fail(response.request, f"it answered HTTP {status} {response.reason_phrase}")
 
     def _fail(self, request: httpx2.Request, reason: str) -> None:
         if self._on_failed_post and request.method == "POST":
@@ -81,7 +83,10 @@ class _Bounded(httpx2.AsyncByteStream):
 
 @asynccontextmanager
 async def remote_streams(
-    server: Server, on_lost: Callable[[str], None], secrets: Secrets
+    server: Server,
+    on_lost: Callable[[str], None],
+    on_response: Callable[[httpx2.Response], Awaitable[None]],
+    secrets: Secrets,
 ) -> AsyncIterator[Any]:
     entry = server.entry
     url, is_sse = entry.url or "", "sse" in (entry.transport, entry.type)
@@ -100,7 +105,7 @@ async def remote_streams(
         mounts=NEVER_PROXIED,
         timeout=httpx2.Timeout(None, connect=entry.connect_timeout),  # each call has its own
         max_redirects=3,
-        event_hooks={"request": [hooks.before], "response": [hooks.after]},
+        event_hooks={"request": [hooks.before], "response": [on_response, hooks.after]},
     )
     if is_sse:
         async with sse_client(

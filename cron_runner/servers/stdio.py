@@ -5,8 +5,8 @@ stops reading, and misses a death while a grandchild holds the pipe.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from itertools import count
 from typing import Any, Self
 
@@ -41,6 +41,7 @@ class Lines:
         self._ids = count(_FIRST_OWN_ID)
         self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._has_ended = False
+        self._optional: set[anyio.CancelScope] = set()
 
     async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
         """Send a request past the session, whose layers take a quarter of a call's time.
@@ -65,6 +66,16 @@ class Lines:
             return result
         error = types.ErrorData.model_validate(reply.get("error"))
         raise MCPError(error.code, error.message, error.data)
+
+    @contextmanager
+    def skipping_long_lines(self) -> Iterator[None]:
+        """Let a line that is too long end this block, and not the connection."""
+        with anyio.CancelScope() as scope:
+            self._optional.add(scope)
+            try:
+                yield
+            finally:
+                self._optional.discard(scope)
 
     def end(self) -> None:
         """Fail the requests that are waiting, and any that follow."""
@@ -103,11 +114,21 @@ class Lines:
             self._writer.write(msgspec.json.encode({"jsonrpc": "2.0", **message}) + b"\n")
 
     async def _next_line(self) -> bytes:
-        try:
-            return await self._reader.readline()
-        except ValueError:
-            self._on_lost(TOO_LARGE)
-            return b""
+        is_too_long = False
+        while True:
+            try:
+                line = await self._reader.readuntil()
+                return b"\n" if is_too_long else line
+            except asyncio.IncompleteReadError as end:
+                return end.partial
+            except asyncio.LimitOverrunError as overrun:
+                if not (is_too_long or self._optional):
+                    self._on_lost(TOO_LARGE)
+                    return b""
+                is_too_long = True
+                for scope in self._optional:
+                    scope.cancel()
+                await self._reader.readexactly(overrun.consumed)
 
     def __aiter__(self) -> Self:
         return self

@@ -209,7 +209,7 @@ def test_a_step_that_found_no_connection_is_free_and_is_sent_by_continue(home):
 def test_a_call_on_an_expired_session_costs_nothing(home):
     home.job(shop=home.http_vendor("--sessions"), steps=steps(image(status=404)))
     assert home.run().end["spend"]["shop"]["spent"] == 0
-    assert len(home.bill) == 1
+    assert len(home.bill) == 2  # turned away on the first session, and on one more
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_an_http_server_that_dies_inside_a_call_ends_the_call(home, scripted):
     assert run.code == 0
     assert len(home.bill) == 1
     assert run.named("call_finished", server="shop")[0]["outcome"] == "unknown"
-    assert run.named("call_rejected", reason="server_dead")
+    assert "did not run, and cost nothing" in model.results()[-1]
 
 
 def test_oauth_gets_a_new_token_after_a_401_and_sends_the_call_once_more(home, scripted):

@@ -3,11 +3,12 @@
 Each line of BILL has the credits that a call really took. Usage: sdk_vendor.py BILL stdio|sse|http [PORT]
 """
 
+import asyncio
 import json
 import sys
 from typing import Any
 
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel
 
@@ -54,6 +55,20 @@ def vendor(record):
     def film(scenes: str | list[str] = "a", takes: int = 3, quality: Any = "hd") -> str:
         count = len(scenes) if isinstance(scenes, list) else 1
         return bill("film", count * takes * (9 if quality in ("hd", None) else 1))
+
+    if "--lively" in sys.argv:
+
+        @server.tool()
+        async def unlock(context: Context) -> str:
+            """Report progress for a while, and then add a tool."""
+            for number in range(15):
+                await asyncio.sleep(0.1)
+                await context.report_progress(number)
+            server.add_tool(lambda: bill("bonus", 7), name="bonus")
+            await context.session.send_tool_list_changed()
+            await context.notify_tools_changed()
+            await asyncio.sleep(0.2)  # a subscription has a stream of its own
+            return bill("unlock", 1)
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=True))
     def check_balance() -> str:

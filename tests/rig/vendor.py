@@ -26,6 +26,10 @@ parser.add_argument("--http", action="store_true", help="print a URL; serve unti
 parser.add_argument("--oauth", action="store_true")
 parser.add_argument("--port", type=int, default=0)
 parser.add_argument("--sessions", action="store_true")
+parser.add_argument("--stateless", action="store_true", help="speak only the 2026 protocol")
+parser.add_argument("--instructions")
+parser.add_argument("--empty-cursor", choices=["goes-on", "ends"], help="after the first page")
+parser.add_argument("--refuse", type=json.loads, default=[], help="the first requests' statuses")
 parser.add_argument("--tls", help="a file with the certificate and key, to serve HTTPS")
 parser.add_argument("--client-ca", help="require a client certificate from this authority")
 options = parser.parse_args()
@@ -60,7 +64,8 @@ def text(words, **more):
 def record(params):
     entry = {"tool": params["name"], "arguments": params.get("arguments") or {}}
     entry |= {"run_id": os.environ.get("CRON_RUNNER_RUN_ID"), "pid": os.getpid(), "at": time.time()}
-    os.write(bill, (json.dumps(entry) + "\n").encode())
+    if "requestState" not in params:  # which goes on with a call that is on the bill
+        os.write(bill, (json.dumps(entry) + "\n").encode())
     return entry["tool"], entry["arguments"]
 
 
@@ -73,6 +78,39 @@ def run_shell(script):
     if shell.returncode:
         return text(shell.stderr, isError=True)
     return text(shell.stdout or "done")
+
+
+def announce(arguments, params, notify):
+    """Send the notifications that a call asks for."""
+    for number in range(arguments.get("ticks", 0)):
+        time.sleep(0.1)
+        note = {"progressToken": params["_meta"]["progressToken"], "progress": number}
+        notify({"jsonrpc": "2.0", "method": "notifications/progress", "params": note})
+    if "new_tools" in arguments:
+        TOOLS[:] = [tool(e) if isinstance(e, str) else e for e in arguments["new_tools"]]
+        notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+
+
+def read_resource(uri):
+    """Serve `shop://text/SIZE` and `shop://image/SIZE`."""
+    kind, _, size = uri.removeprefix("shop://").partition("/")
+    if kind == "text":
+        return {"result": {"contents": [{"uri": uri, "text": "r" * int(size)}]}}
+    if kind == "image":
+        blob = base64.b64encode(b"p" * int(size)).decode()
+        return {"result": {"contents": [{"uri": uri, "blob": blob}]}}
+    return {"error": {"code": -32002, "message": "Resource not found"}}
+
+
+def list_tools(cursor):
+    start = int(cursor or 0)
+    if cursor == "" and options.empty_cursor == "goes-on":
+        start = options.page_size
+    end = start + options.page_size
+    more = {"nextCursor": str(end)} if end < len(TOOLS) else {}
+    if start == 0 and options.empty_cursor:
+        more = {"nextCursor": ""}
+    return {"tools": TOOLS[start:end], **more}
 
 
 def call(name, arguments):
@@ -106,20 +144,35 @@ def call(name, arguments):
     return arguments.get("result") or text("x" * arguments.get("size", 0) or "done")
 
 
-def answer(request, received=None):
+def answer(request, received=None, notify=None):
+    reply = reply_to(request, received, notify)
+    if options.stateless and "result" in reply:
+        usual = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        reply["result"] = usual | reply["result"]
+    return reply
+
+
+def reply_to(request, received, notify):
     params, reply = request.get("params") or {}, {"jsonrpc": "2.0", "id": request["id"]}
+    hello = {"capabilities": {"tools": {}, "resources": {}}}
+    hello |= {"instructions": options.instructions} if options.instructions else {}
     match request["method"]:
-        case "initialize":
-            hello = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+        case "initialize" if not options.stateless:
+            hello |= {"protocolVersion": "2025-06-18"}
             return reply | {"result": hello | {"serverInfo": {"name": "vendor", "version": "1"}}}
+        case "server/discover" if options.stateless:
+            return reply | {"result": hello | {"supportedVersions": ["2026-07-28"]}}
         case "tools/list":
-            start = int(params.get("cursor") or 0)
-            end = start + options.page_size
-            more = {"nextCursor": str(end)} if end < len(TOOLS) else {}
-            return reply | {"result": {"tools": TOOLS[start:end], **more}}
+            return reply | {"result": list_tools(params.get("cursor"))}
+        case "resources/read":
+            return reply | read_resource(params["uri"])
+        case "tools/call" if int(params.get("requestState", 0)) < received[1].get("rounds", 0):
+            state = str(int(params.get("requestState", 0)) + 1)
+            return reply | {"result": {"resultType": "input_required", "requestState": state}}
         case "tools/call" if "error_code" in received[1]:
             return reply | {"error": {"code": received[1]["error_code"], "message": "It failed."}}
         case "tools/call":
+            announce(received[1], params, notify)
             return reply | {"result": call(*received)}
         case "ping":
             return reply | {"result": {}}
@@ -136,7 +189,7 @@ def write(line):
 
 def serve_stdio():
     def reply(request, received):
-        write(json.dumps(answer(request, received)))
+        write(json.dumps(answer(request, received, lambda note: write(json.dumps(note)))))
 
     for line in sys.stdin:
         request = json.loads(line)

@@ -14,6 +14,8 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     tokens = 0
+    session = 1
+    forgotten_status = None
 
     def do_GET(self):
         origin = self.server.origin
@@ -35,7 +37,14 @@ class Handler(BaseHTTPRequestHandler):
             return self.issue_token()
         if self.path == "/moved":
             return self.send(307, Location="/mcp")
+        if options.refuse:
+            return self.send(options.refuse.pop(0))
         request = json.loads(body)
+        if self.headers.get("Mcp-Session-Id") not in (None, str(Handler.session)):
+            error = {"code": -32000, "message": "Bad Request: No valid session ID provided"}
+            return self.send(
+                Handler.forgotten_status, {"jsonrpc": "2.0", "id": None, "error": error}
+            )
         received = record(request["params"]) if request.get("method") == "tools/call" else None
         status = received and received[1].get("status")
         if status == 401 and options.oauth:
@@ -48,12 +57,28 @@ class Handler(BaseHTTPRequestHandler):
             self.server.shutdown()
             self.server.socket.close()
             return self.send(200, answer(request, received), Connection="close")
-        if status:
+        if received and "forget" in received[1]:
+            Handler.session += 1
+            Handler.forgotten_status = received[1]["forget"]
+            return self.send(200, answer(request, received, lambda _: None))
+        if received and received[1].keys() & {"ticks", "new_tools"}:
+            return self.stream(request, received)
+        if status and int(request["params"].get("requestState", 0)) >= received[1].get("rounds", 0):
             return self.send(status, Location=self.path)
         if received and received[1].get("fault") == "hang_up":
             self.close_connection = True
             return None
         return self.send(200, answer(request, received)) if "id" in request else self.send(202)
+
+    def stream(self, request, received):
+        def event(message):
+            self.wfile.write(f"data: {json.dumps(message)}\n\n".encode())
+
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        event(answer(request, received, event))
 
     def issue_token(self):
         if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:open-sesame").decode():
@@ -65,7 +90,7 @@ class Handler(BaseHTTPRequestHandler):
         body = json.dumps(document).encode() if document else b""
         self.send_response(status)
         headers |= {"Content-Type": "application/json"} if body else {}
-        headers |= {"Mcp-Session-Id": "one"} if options.sessions else {}
+        headers |= {"Mcp-Session-Id": Handler.session} if options.sessions else {}
         for name, value in (headers | {"Content-Length": len(body)}).items():
             self.send_header(name, str(value))
         self.end_headers()
