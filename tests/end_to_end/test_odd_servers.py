@@ -141,6 +141,7 @@ def test_a_start_up_is_tried_again_only_if_its_failure_may_pass(home):
     assert len(home.bill) == 1
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_listening_yet_is_waited_for(home):
     port = free_port()
     home.job(shop={"url": f"http://127.0.0.1:{port}/mcp"}, steps=steps(IMAGE))
@@ -153,9 +154,11 @@ def test_a_server_that_is_not_listening_yet_is_waited_for(home):
 
 def test_instructions_are_passed_on_masked_and_cut(home):
     key = "sk-vendor-0123456789abcdef"
-    shop = home.vendor(f"--instructions=Poll with {key}. {'x' * 20_000}", env={"VENDOR_KEY": key})
+    shop = home.vendor(
+        f"--instructions=Poll with {key}. {'Be nice. ' * 2000}", env={"VENDOR_KEY": key}
+    )
     gate = Gate(home, shop)
-    assert gate.hello["instructions"].partition("Poll with ")[2].startswith("[secret]. xxx"), gate.hello["instructions"].partition("Poll with ")[2][:80]
+    assert "Poll with [secret]. Be nice." in gate.hello["instructions"]
     assert len(gate.hello["instructions"]) < 10_000
     gate.close()
 
@@ -182,18 +185,19 @@ def test_changed_tools_come_under_the_same_prices_filters_and_trust(home, kind):
 
 
 def test_a_tool_from_the_old_list_has_its_current_rule_or_is_rejected(home):
-    def crawl(default):
-        return listed("crawl", limit={"type": "integer", "default": default})
+    def crawl(kind):
+        return listed("crawl", limit={"type": kind})
 
-    tools = json.dumps(["search", "animate", crawl(2)])
+    tools = json.dumps(["search", "animate", crawl("string")])
     shop = home.vendor(
-        f"--tools={tools}", tool_costs={"*": 0, "crawl": {"credits": 1, "times": {"argument": "limit"}}}
+        f"--tools={tools}",
+        tool_costs={"*": 0, "crawl": {"credits": 1, "times": {"argument": "limit"}}},
     )
-    change = "search", {"new_tools": ["search", crawl(9)]}
-    home.job(shop=shop, steps=steps(change, ("crawl", {}), ("animate", {})))
+    change = "search", {"new_tools": ["search", crawl("integer")]}
+    home.job(shop=shop, steps=steps(change, ("crawl", {"limit": "9"}), ("animate", {})))
     run = home.run()
     assert [each["tool"] for each in home.bill] == ["search", "crawl"]
-    assert spent(run) == 9
+    assert (home.bill[1]["arguments"], spent(run)) == ({"limit": 9}, 9)
     assert run.named("call_rejected", tool="animate", reason="tool_gone")
 
 
