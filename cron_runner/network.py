@@ -1,14 +1,32 @@
 """What the HTTP clients of servers and of models share."""
 
 import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 import httpx2
+
+from cron_runner.spend.prices import amount_at
 
 NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 """The errors which prove that a request was never sent."""
 
 NEVER_PROXIED = {"all://localhost": None, "all://127.0.0.1": None, "all://[::1]": None}
 """A client's `mounts`. A proxy cannot reach our loopback, and would see the key."""
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that `Retry-After` asks for. It may be a date."""
+    if (seconds := amount_at(headers, "retry-after")) is not None:
+        return float(seconds)
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max(
+            (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0
+        )
+    return None
 
 
 def tls_for(url: str, *, verify: bool = True) -> ssl.SSLContext:

@@ -56,9 +56,7 @@ class CommandAgent:
         token = f"cr-{random_tokens.token_urlsafe(32)}"
         secrets.add("CRON_RUNNER_TOKEN", token)
         async with serving(token, partial(_route, mcp, model), gateway.stop) as url:
-            process = self._start(
-                Wiring(url, token, self.folder.agent_folder), terms_of(plan, gateway)
-            )
+            process = self._start(Wiring(url, token, self.folder.agent_folder), terms_of(gateway))
             stdout, stderr = Output(process.stdout, MAX_ANSWER_BYTES), Output(process.stderr)
             try:
                 has_left = await _wait(process, gateway, model)

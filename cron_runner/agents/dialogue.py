@@ -149,6 +149,7 @@ class Dialogue:
         """Draft a new conversation, with a summary that is short enough for `max_size` bytes."""
         model, history = self._retries.model, self._folder.history
         system = prompts.system(datetime.now(self._plan.job.zone), self._terms())
+        system = f"{system}\n\n{prompts.instructions(self._gateway)}".rstrip()
         if model.drops_old_messages:  # but never the system prompt
             system += f"\n\nThe task:\n{self._task}"
         self._fixed_size = Conversation(model, system, self._specs).size + len(self._task)

@@ -45,13 +45,11 @@ def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint
             reply["structuredContent"] = folder.secrets.scrub_json(result.structured)
         return reply
 
-    instructions = f"{terms_of(plan, gateway)}\n\n{prompts.REFUSALS}".lstrip()
-    for server, text in gateway.instructions.items():
-        instructions += f"\n\nThe server '{server}' says of its own tools:\n{text}"
-    return McpEndpoint(gateway, instructions, record)
+    parts = [terms_of(gateway), prompts.REFUSALS, prompts.instructions(gateway)]
+    return McpEndpoint(gateway, "\n\n".join(filter(None, parts)), record)
 
 
-def terms_of(plan: Plan, gateway: Gateway) -> str:
+def terms_of(gateway: Gateway) -> str:
     """Describe the prices and the limits, with the tools under the names that they have here."""
     return prompts.terms(_offered(gateway), gateway)
 

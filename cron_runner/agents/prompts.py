@@ -63,6 +63,12 @@ def terms(tools: Mapping[str, Tool], gateway: Gateway) -> str:
     return "\n\n".join("\n".join([head, *lines]) for head, lines in sections.items() if lines)
 
 
+def instructions(gateway: Gateway) -> str:
+    """Quote what each server says of its own use."""
+    said = gateway.instructions.items()
+    return "\n\n".join(f"The server '{name}' says of its own tools:\n{text}" for name, text in said)
+
+
 def opening(task: str, summary: str, lost: Sequence[str]) -> str:
     """Write a conversation's first prompt. Any but a run's first has a summary of the work."""
     if summary:

@@ -6,7 +6,7 @@ from cron_runner.config.plan import Plan
 from cron_runner.gateway.tools import Tool
 from cron_runner.log.writer import Log
 from cron_runner.models.property_names import with_legal_names
-from cron_runner.models.schema_mending import mend
+from cron_runner.models.schema_repair import repair
 from cron_runner.redaction import Secrets
 from cron_runner.servers.listing import ListedTool, Listing, is_wanted
 from cron_runner.spend.schema import Schema
@@ -18,12 +18,12 @@ class Offer:
 
     tools: dict[str, Tool] = field(default_factory=dict)
     listed: dict[str, ListedTool] = field(default_factory=dict)
-    mended: dict[str, str] = field(default_factory=dict)
+    repaired: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
 
     def leave_out(self, name: str, why: str) -> None:
         del self.tools[name]
-        self.mended.pop(name, None)
+        self.repaired.pop(name, None)
         self.left_out[name] = why
 
     def difference_from(self, old: "Offer") -> dict[str, list[str]]:
@@ -35,8 +35,8 @@ class Offer:
         }
 
     def log_oddities(self, log: Log, server: str, old: "Offer") -> None:
-        for name, why in sorted(self.mended.items() - old.mended.items()):
-            log.info("tool_mended", server=server, tool=name, reason=why)
+        for name, why in sorted(self.repaired.items() - old.repaired.items()):
+            log.info("tool_repaired", server=server, tool=name, reason=why)
         for name, why in sorted(self.left_out.items() - old.left_out.items()):
             log.warning("tool_left_out", server=server, tool=name, reason=why)
 
@@ -62,7 +62,7 @@ def make_offer(
             is_limited=is_limited,
             unmatched_keys=unmatched_keys,
         )
-        schema, keywords = mend(listed.schema)
+        schema, keywords = repair(listed.schema)
         schema, real_names = with_legal_names(schema)
         tool = Tool(rule, secrets.scrub(listed.description), secrets.scrub_json(schema), real_names)
         if old and name in old.tools and old.tools[name].rule.fault == rule.fault:
@@ -74,5 +74,5 @@ def make_offer(
         faults = [*listed.faults, *(f"`{each}` is not valid in its schema" for each in keywords)]
         faults += [f"'{real}' is shown as '{shown}'" for shown, real in real_names.items()]
         if faults:
-            offer.mended[name] = "; ".join(faults)
+            offer.repaired[name] = "; ".join(faults)
     return offer

@@ -14,7 +14,7 @@ from cron_runner.spend.terms import Rule
 
 @dataclass(frozen=True)
 class Tool:
-    """A tool's rule at the gate, with its description and mended schema, both masked."""
+    """A tool's rule at the gate, with its description and repaired schema, both masked."""
 
     rule: Rule
     description: str

@@ -1,4 +1,4 @@
-"""Reads a turn's tool calls, and mends their slips in place so that the turn can be sent back."""
+"""Reads a turn's tool calls, and repairs their slips in place so that the turn can be sent back."""
 
 import secrets
 from typing import Any
@@ -44,7 +44,7 @@ def parse_arguments(written: Any) -> Item | None:
     return written if as_json(msgspec.json.encode(written)) == written else None
 
 
-def mend_arguments(function: Item) -> Item | None:
+def repair_arguments(function: Item) -> Item | None:
     """Return a function's arguments, and leave JSON text there: llama.cpp fails on any other."""
     written = function.get("arguments")
     arguments = parse_arguments(written)

@@ -6,7 +6,7 @@ from typing import Any
 from cron_runner.config.resolve.model import Model
 from cron_runner.config.resolve.providers import is_asked_to_cache
 from cron_runner.models.answers import judged
-from cron_runner.models.calls import Calls, mend_arguments
+from cron_runner.models.calls import Calls, repair_arguments
 from cron_runner.models.turns import Finish, Item, Reply, ToolOutput, ToolSpec, bearer
 from cron_runner.spend.usage import read_report
 
@@ -79,4 +79,4 @@ def _text(content: Any) -> str:
 
 def _add(calls: Calls, call: Item) -> bool:
     function = call["function"]
-    return calls.add(call, "id", function.get("name"), mend_arguments(function))
+    return calls.add(call, "id", function.get("name"), repair_arguments(function))

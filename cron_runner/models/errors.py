@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from cron_runner.models.turns import ModelError
+from cron_runner.network import retry_after
 from cron_runner.redaction import Secrets
 from cron_runner.spend.arguments import as_json
 from cron_runner.spend.prices import amount_at, look_up
@@ -187,12 +186,8 @@ def _wait(headers: Mapping[str, str], text: str) -> float | None:
     """Return the seconds that the provider asks us to wait, if it does."""
     if (milliseconds := amount_at(headers, "retry-after-ms")) is not None:
         return float(milliseconds / 1000)
-    if (seconds := amount_at(headers, "retry-after")) is not None:
-        return float(seconds)
-    with suppress(ValueError, OverflowError):
-        moment = parsedate_to_datetime(headers.get("retry-after", ""))
-        moment = moment.replace(tzinfo=moment.tzinfo or UTC)
-        return max((moment - datetime.now(UTC)).total_seconds(), 0)
+    if (seconds := retry_after(headers)) is not None:
+        return seconds
     with suppress(ValueError):
         return max((float(_given(each.groups())) for each in _WAIT.finditer(text)), default=None)
     return None

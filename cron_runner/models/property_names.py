@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from cron_runner.models.schema_mending import rewritten
+from cron_runner.models.schema_repair import rewritten
 from cron_runner.spend.arguments import MAX_DEPTH, as_json
 from cron_runner.spend.schema import Schema
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.models.answers import judged
-from cron_runner.models.calls import Calls, mend_arguments
+from cron_runner.models.calls import Calls, repair_arguments
 from cron_runner.models.turns import Finish, Item, Reply, ToolOutput, ToolSpec, bearer
 from cron_runner.spend.prices import look_up
 from cron_runner.spend.usage import read_report
@@ -86,4 +86,4 @@ def _said(messages: Sequence[Item], key: str) -> str:
 def _is_kept(item: Item, calls: Calls) -> bool:
     if item["type"] != "function_call":
         return True
-    return calls.add(item, "call_id", item.get("name"), mend_arguments(item))
+    return calls.add(item, "call_id", item.get("name"), repair_arguments(item))

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from cron_runner.models.schema_mending import mend, rewritten, target_of
+from cron_runner.models.schema_repair import repair, rewritten, target_of
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_ROOT = (*_COMBINATORS, "$ref", "enum", "const", "not", "if", "then", "else")
@@ -11,7 +11,7 @@ _NOT_AT_THE_ROOT = (*_COMBINATORS, "$ref", "enum", "const", "not", "if", "then",
 
 def adapt(schema: dict[str, Any], model_label: str) -> dict[str, Any]:
     """Return a schema for the model `PROVIDER/NAME`. Gemini is known by either part."""
-    schema, _ = mend(schema)
+    schema, _ = repair(schema)
     root = {key: value for key, value in schema.items() if key not in _NOT_AT_THE_ROOT}
     properties, required = _fields(schema, schema, depth=8)
     root |= {"type": "object", "properties": properties, "required": required}

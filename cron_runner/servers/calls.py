@@ -3,7 +3,8 @@
 from typing import Any
 
 import anyio
-from mcp import ConnectionClosedError, SessionNotFoundError, types
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from cron_runner.config.schema.servers import Server
 from cron_runner.network import NO_CONNECTION

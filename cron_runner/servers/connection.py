@@ -8,9 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 import anyio
-from mcp import SessionNotFoundError, types
+from mcp import types
+from mcp.shared.exceptions import SessionNotFoundError
 
 from cron_runner.config.schema.servers import Server
+from cron_runner.network import retry_after
 from cron_runner.processes.group import Process
 from cron_runner.processes.hints import hint_for_call, hint_for_exit
 from cron_runner.processes.output import Output
@@ -20,7 +22,7 @@ from cron_runner.servers.launch import ServerError
 from cron_runner.servers.links import with_links_read
 from cron_runner.servers.listing import ListedTool, Listing
 from cron_runner.servers.replies import describe
-from cron_runner.servers.retries import patience, wait_asked
+from cron_runner.servers.retries import patience
 from cron_runner.servers.session import Session, exit_reason
 from cron_runner.tool_result import ToolResult
 
@@ -45,7 +47,7 @@ class Connection:
         self._stderr = Output(process.stderr) if process else None
         self._secrets = secrets
         self._start_failure: str | None = None
-        self._session = Session(server, process, self._note_change)
+        self._session = Session(server, process, secrets, self._note_change)
         self._sessions: set[Session] = set()
         self._renewing = anyio.Lock()
         self._listing_tries = 0
@@ -164,7 +166,7 @@ class Connection:
         started, pause = anyio.current_time(), _FIRST_PAUSE
         limit, last_failure = self.server.entry.connect_timeout, None
         while True:
-            session = Session(self.server, self._process, self._note_change)
+            session = Session(self.server, self._process, self._secrets, self._note_change)
             self._sessions.add(session)
             self._tasks.start_soon(self._hold, session, started + limit)
             await session.settled.wait()
@@ -174,7 +176,8 @@ class Connection:
                 self.listing, self.instructions = session.listing, session.instructions
                 return
             seconds = 0 if self._process else patience(session.error, session.refusal)
-            wait = max(pause, wait_asked(session.refusal))
+            asked = session.refusal and retry_after(session.refusal.headers)
+            wait = max(pause, asked or 0)
             elapsed = anyio.current_time() - started
             if elapsed + wait >= min(seconds, limit):
                 raise ServerError(

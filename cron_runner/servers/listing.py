@@ -19,7 +19,7 @@ class ListedTool:
     schema: dict[str, Any]
     is_read_only: bool
     faults: tuple[str, ...] = field(default=(), compare=False)
-    """What had to be mended."""
+    """What had to be repaired."""
 
     def is_priced_like(self, other: "ListedTool") -> bool:
         return (self.schema, self.is_read_only) == (other.schema, other.is_read_only)
@@ -68,7 +68,7 @@ def is_wanted(name: str, wanted: ToolFilter | None) -> bool:
 
 
 def _read(name: str, entry: dict[str, Any]) -> ListedTool:
-    """Raise ValueError for a tool that cannot be mended."""
+    """Raise ValueError for a tool that cannot be repaired."""
     if look_up(entry, "execution.taskSupport") == "required":
         raise ValueError("it can only be called as a task")
     faults = []

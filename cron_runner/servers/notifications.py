@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import anyio
 import anyio.abc
-from mcp import ClientSession, types
+from mcp import types
+from mcp.client.session import ClientSession
 from mcp.client.subscriptions import listen
 from mcp.shared.message import SessionMessage
 

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from mcp import ConnectionClosedError, MCPError, types
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
 _CONTENT_TYPES = ("text", "image", "audio", "resource", "resource_link")

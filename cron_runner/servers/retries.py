@@ -4,15 +4,13 @@ import errno
 import math
 import socket
 import ssl
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 import httpx2
 
 _BRIEFLY = 2.0
 """For a failure that may pass, but may as well come from a wrong URL."""
+_FOR_A_RESTART = 10.0
 _BUSY = (408, 429, 502, 503, 504, 529)
 _NOT_UP_YET = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
@@ -30,18 +28,8 @@ def patience(error: BaseException | None, refusal: httpx2.Response | None) -> fl
         if isinstance(cause, socket.gaierror):
             return _BRIEFLY if cause.errno == socket.EAI_AGAIN else 0
         if isinstance(cause, OSError) and cause.errno in _NOT_UP_YET:
-            return math.inf
+            return _FOR_A_RESTART
     return _BRIEFLY if any(isinstance(each, httpx2.TransportError) for each in causes) else 0
-
-
-def wait_asked(refusal: httpx2.Response | None) -> float:
-    """Return the seconds in `Retry-After`, which may be a date."""
-    asked = "" if refusal is None else refusal.headers.get("retry-after", "")
-    with suppress(ValueError):
-        return float(asked) if float(asked) > 0 else 0
-    with suppress(ValueError):
-        return parsedate_to_datetime(asked).timestamp() - time.time()
-    return 0
 
 
 def _causes(error: BaseException | None, depth: int = 12) -> Iterator[BaseException]:

@@ -9,11 +9,14 @@ from typing import Any
 import anyio
 import anyio.abc
 import httpx2
-from mcp import ClientSession, ConnectionClosedError, MCPError, types
+from mcp import types
+from mcp.client.session import ClientSession
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from cron_runner.config.schema.servers import Server
 from cron_runner.processes.group import Process, exit_of
+from cron_runner.redaction import Secrets
 from cron_runner.result import first_cause
 from cron_runner.servers.launch import ServerError
 from cron_runner.servers.links import Contents
@@ -29,7 +32,11 @@ _CLIENT = types.Implementation(name="cron-runner", version="1")
 
 class Session:
     def __init__(
-        self, server: Server, process: Process | None, on_tools_changed: Callable[[], None]
+        self,
+        server: Server,
+        process: Process | None,
+        secrets: Secrets,
+        on_tools_changed: Callable[[], None],
     ) -> None:
         self.listing = Listing()
         """The tools as they were when the session opened."""
@@ -45,6 +52,7 @@ class Session:
         """It takes no more requests, though some may still be under way."""
         self._server = server
         self._process = process
+        self._secrets = secrets
         self._on_tools_changed = on_tools_changed
         self._lines: Lines | None = None
         self._closing = anyio.Event()
@@ -174,7 +182,7 @@ class Session:
     def _streams(self) -> AbstractAsyncContextManager[Any]:
         if self._process:
             return stdio_streams(self._process, self._lose)
-        return remote_streams(self._server, self._lose, self._on_response)
+        return remote_streams(self._server, self._lose, self._on_response, self._secrets)
 
     async def _start(self, read: Any, tasks: anyio.abc.TaskGroup) -> None:
         await self._handshake()

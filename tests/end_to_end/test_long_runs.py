@@ -173,6 +173,18 @@ def test_a_continued_run_replays_its_conversation_only_if_it_is_unchanged(home, 
     assert restarts(run) == ([] if change == "nothing" else ["history"])
 
 
+def test_a_servers_instructions_and_a_tool_that_it_adds_reach_the_model(home, scripted):
+    unlock = image(prompt="unlock", new_tools=["create_image", "animate", "film"])
+    model = scripted([unlock], [("film", {})], "Done.")
+    shop = home.vendor("--instructions=Film at dawn.", extra_costs={"film": 7})
+    home.job(model=model.entry(), shop=shop)
+    run = home.run()
+    assert (run.code, restarts(run)) == (0, ["tools"])
+    assert [each["tool"] for each in home.bill] == ["create_image", "film"]
+    assert run.end["spend"]["shop"]["spent"] == 27
+    assert "Film at dawn." in model.requests[0]["messages"][0]["content"]
+
+
 def test_a_call_under_a_shortened_name_reaches_its_tool_at_its_price(home, stack):
     class Careless(ScriptedModel):
         def respond(self, request):

@@ -237,7 +237,7 @@ def test_links_are_read_from_the_server_and_one_that_fails_loses_nothing(home, w
 def test_an_empty_cursor_is_followed(home, flags):
     gate = Gate(home, home.vendor("--empty-cursor", *flags))
     assert len(gate.tools()) == 6
-    assert not gate.close().named("tool_mended")
+    assert not gate.close().named("tool_repaired")
 
 
 def test_a_call_that_returns_only_state_goes_on_under_one_charge(home):
@@ -255,7 +255,7 @@ def test_a_servers_own_error_code_is_a_failure_and_no_lost_connection(home, kind
 
 
 def test_odd_tools_are_mended_or_left_out_by_name(home):
-    mended = [
+    repaired = [
         {"name": "php", "inputSchema": {"type": "object", "properties": []}},
         listed("tuple", at={"type": "array", "items": [{"type": "number"}] * 2}),
         listed("hint") | {"annotations": {"readOnlyHint": "yes"}, "description": 5, "icons": 1},
@@ -263,7 +263,7 @@ def test_odd_tools_are_mended_or_left_out_by_name(home):
         *[listed("twice")] * 2,
     ]
     hopeless = [{}, 7, {"name": "list", "inputSchema": [1]}, listed("two"), listed("two", a={})]
-    tools = json.dumps([*hopeless, "create_image", *mended])
+    tools = json.dumps([*hopeless, "create_image", *repaired])
     gate = Gate(home, home.vendor(f"--tools={tools}", tool_costs={"create_image": 20, "two": 5}))
     offered = gate.tools()
     assert list(offered) == ["create_image", "php", "tuple", "hint", "bare", "twice"]
@@ -273,7 +273,9 @@ def test_odd_tools_are_mended_or_left_out_by_name(home):
         gate.call(name)
     run = gate.close()
     assert [each["tool"] for each in home.bill] == list(offered)
-    assert {each["tool"] for each in run.named("tool_mended")} == offered.keys() - {"create_image"}
+    assert {each["tool"] for each in run.named("tool_repaired")} == offered.keys() - {
+        "create_image"
+    }
     assert {each["tool"] for each in run.named("tool_left_out")} == {"#1", "#2", "list", "two"}
 
 

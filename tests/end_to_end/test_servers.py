@@ -161,7 +161,11 @@ def test_paged_tools_are_all_listed_and_then_filtered(home, scripted):
     )
     run = home.run()
     offered = [tool["function"]["name"] for tool in model.requests[0]["tools"]]
-    assert offered == ["mcp__shop__animate", *(f"mcp__shop__extra_{n}" for n in range(20, 30))]
+    assert offered == [
+        "mcp__shop__animate",
+        *(f"mcp__shop__extra_{n}" for n in range(20, 30)),
+        "read_result",
+    ]
     assert not run.named("cost_key_unmatched")
 
 

@@ -103,7 +103,7 @@ def test_a_call_written_as_text_is_no_answer(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "Two commits mend the parsing of <tool_call> tags and of [TOOL_CALLS].",
+        "Two commits repair the parsing of <tool_call> tags and of [TOOL_CALLS].",
         f"The log has `<tool_call>{CALL}</tool_call>`",
         f"The model wrote <tool_call>{CALL}</tool_call> and stopped.",
         f"It looks like this:\n```\n<tool_call>{CALL}</tool_call>\n```",

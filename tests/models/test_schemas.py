@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from jsonschema_specifications import REGISTRY
 
 from cron_runner.models.property_names import with_legal_names, with_real_names
-from cron_runner.models.schema_mending import mend, rewritten, target_of
+from cron_runner.models.schema_repair import repair, rewritten, target_of
 from cron_runner.models.schemas import adapt
 from cron_runner.spend.schema import Schema
 
@@ -37,8 +37,8 @@ def odd_schema(random, depth=3):
 @settings(max_examples=60)
 @given(st.randoms(use_true_random=True), st.sampled_from(["anthropic/claude", "gemini/flash"]))
 def test_any_schema_becomes_valid_with_legal_names_and_no_dangling_ref(random, label):
-    shown, _ = with_legal_names(mend(odd_schema(random, depth=2))[0])
-    assert mend(shown) == (shown, [])
+    shown, _ = with_legal_names(repair(odd_schema(random, depth=2))[0])
+    assert repair(shown) == (shown, [])
     for schema in shown, adapt(shown, label):
         Draft202012Validator.check_schema(schema)
 

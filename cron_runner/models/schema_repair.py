@@ -31,14 +31,14 @@ _PLAIN_REF = re.compile(r"#(/(\$defs|definitions)/[\w.-]+)?", re.ASCII)
 _INVALID = object()
 
 
-def mend(schema: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Return the mended schema, and the keywords that were not valid."""
-    mender = _Mender(schema)
-    mended = mender.schema(schema)
-    while mender.unmoved:
-        name, target = mender.unmoved.pop()
-        mended.setdefault("$defs", {})[name] = mender.schema(target)
-    return mended, sorted(mender.faults)
+def repair(schema: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Return the repaired schema, and the keywords that were not valid."""
+    repairer = _Repairer(schema)
+    repaired = repairer.schema(schema)
+    while repairer.unmoved:
+        name, target = repairer.unmoved.pop()
+        repaired.setdefault("$defs", {})[name] = repairer.schema(target)
+    return repaired, sorted(repairer.faults)
 
 
 def target_of(ref: Any, root: Any) -> Any:
@@ -68,7 +68,7 @@ def rewritten(schema: Any, change: Callable[[dict[str, Any]], dict[str, Any]]) -
     return change(copy)
 
 
-class _Mender:
+class _Repairer:
     def __init__(self, root: dict[str, Any]) -> None:
         self.faults: set[str] = set()
         self.unmoved: list[tuple[str, Any]] = []
@@ -82,15 +82,15 @@ class _Mender:
         if not isinstance(given, dict):
             self.faults.add("type")
             return self.schema({"type": given}) if isinstance(given, str) else {}
-        mended = {}
+        repaired = {}
         for key, value in self._translated(given).items():
             if key in _DROPPED:
                 continue
             if (valid := self._value(key, value)) is _INVALID:
                 self.faults.add(key)
             else:
-                mended[key] = valid
-        return mended
+                repaired[key] = valid
+        return repaired
 
     def _translated(self, given: dict[str, Any]) -> dict[str, Any]:
         """Put the forms of older drafts into today's."""
