@@ -183,7 +183,8 @@ class Dialogue:
         is_full = conversation.replies and self._window.is_full(conversation.likely_input_tokens)
         if is_full and not self._restart_for:
             self._restart_for = "window"
-            if may_call and (reply := await self._request_notes()):
+            has_seen_results = conversation.replies > 1 or self._prompt != self._task
+            if may_call and has_seen_results and (reply := await self._request_notes()):
                 return reply
         if self._restart_for:
             self._open()

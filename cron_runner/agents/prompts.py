@@ -71,9 +71,13 @@ def instructions(gateway: Gateway) -> str:
 
 def opening(task: str, summary: str, lost: Sequence[str]) -> str:
     """Write a conversation's first prompt. Any but a run's first has a summary of the work."""
-    if summary:
-        summary = f"You have begun this task already.\n\n{summary}\n\nGo on from there."
-    return "\n\n".join(filter(None, [task, summary, _lost_results(lost)]))
+    done = "\n\n".join(filter(None, [summary, _lost_results(lost)]))
+    if not done:
+        return task
+    # The task comes last, or a small model loses it behind the results.
+    return (
+        f"You have begun a task.\n\n{done}\n\nNow do what is left of it, and answer. It is:\n{task}"
+    )
 
 
 def continuation(terms: str, lost: Sequence[str]) -> str:
