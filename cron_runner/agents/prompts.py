@@ -12,6 +12,7 @@ REFUSALS = """\
 A call that would cross a limit is refused, and does not run. Do not retry it: do what still fits, \
 and say what is left undone."""
 
+# Only a task may offer [SILENT]: offered it here, a small model says it in place of its answer.
 _SYSTEM = """\
 You are running an unattended job. Nobody can answer questions or confirm anything, even where a \
 tool says to ask: decide for yourself, and do the task with the tools that you have.
@@ -20,8 +21,8 @@ It is {now:%A %Y-%m-%d %H:%M %Z}.
 {terms}
 
 {refusals}
-End with your answer as plain text. Start it with [FAILED] if the task went wrong for any reason \
-but a refusal, or with [SILENT] if all is well and there is nothing to report."""
+End with your answer as plain text. Start it with [FAILED] only if the task went wrong, and not \
+for a refusal."""
 
 NOTES = """\
 This conversation is full, and the work will go on in a new one. Call no tool now. Write the notes \

@@ -90,6 +90,11 @@ def test_a_fault_that_could_hide_a_limit_stops_the_job(faults, config, said):
     assert said in faults("", config)
 
 
+@pytest.mark.parametrize("line", ["fallback: ollama/other", "retry_for: 1h", "params: {seed: 1}"])
+def test_a_key_of_the_model_says_where_it_belongs(faults, line):
+    assert "indent it under `model`" in faults(f"prompt: Go.\n{line}", "")
+
+
 def test_all_errors_come_at_once(faults):
     job = "prompt: Go.\nshedule: '@daily'\ntimeout: soon\nmodel: {name: ollama/m, spend_limt: 1}\nmcp_servers: [shop, shoo]"
     said = faults(job, f"{SERVER}    trust: some\n    spend_limit: none")

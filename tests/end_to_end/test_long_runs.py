@@ -231,4 +231,4 @@ def test_a_real_model_finishes_a_job_whose_results_are_five_times_its_window(hom
     run = home.finish(home.start("job"), seconds=1800)
     print(run.stdout, restarts(run))
     assert sorted(each["number"] for each in home.bill) == [1, 2, 3, 4, 5]
-    assert run.code == 0 and run.stdout.strip()
+    assert run.code == 0 and "teal" in run.stdout.lower() and "[SILENT]" not in run.stdout

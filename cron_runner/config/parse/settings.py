@@ -21,6 +21,9 @@ _REMEDIES = {
     "model": "write `key: value` lines",
     "tuple": "write a list, such as [a, b]",
 }
+_PARENTS = dict.fromkeys(COST_KEYS, "its server in mcp_servers") | dict.fromkeys(
+    ["fallback", "retry_for", "context_window", "max_output_tokens", "params"], "`model`"
+)
 _MAY_HOLD_SECRETS = ("env", "header", "args", "url", "key", "auth", "notify", "store", "cert")
 
 
@@ -88,8 +91,8 @@ def _explain(error: ErrorDetails, root: Node) -> Problem:
     if kind == "missing":
         return node.problem(f"needs `{error['loc'][-1]}`; add it")
     if isinstance(given, _UnknownKey):
-        if error["loc"][-1] in COST_KEYS:
-            return node.problem("does nothing here; indent it under its server in mcp_servers")
+        if parent := _PARENTS.get(str(error["loc"][-1])):
+            return node.problem(f"does nothing here; indent it under {parent}")
         return node.problem(f"unknown key; did you mean `{given.nearest}`?")
     remedy = _REMEDIES.get(kind.partition("_")[0]) if kind.endswith(("type", "parsing")) else None
     remedy = remedy or error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
