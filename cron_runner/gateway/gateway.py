@@ -6,7 +6,13 @@ comes, so calls are charged in the order in which they were made.
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import Any, Self
 
 import anyio
@@ -101,14 +107,12 @@ class Gateway:
             return self._reject(None, "unknown_tool")
         if arguments is None:
             return self._reject(tool.rule, "bad_arguments")
-        connection = self._connections[tool.rule.server]
         async with self._queues[tool.rule.server]:
-            await connection.catch_up()
+            await self._connections[tool.rule.server].catch_up()
             if not (current := self._servers.current(tool)):
                 return self._reject(tool.rule, "tool_gone")
             arguments = current.real_arguments(tool.real_arguments(arguments))
-            result = await self._call(current, arguments, step, before_sending)
-            return await connection.follow_up(result)
+            return await self._call(current, arguments, step, before_sending)
 
     @property
     def tools(self) -> list[Tool]:
@@ -148,7 +152,10 @@ class Gateway:
                 with self._meter.cancelled_on_error(verdict):
                     before_sending(verdict.call)
             result = await self._send(verdict)
-            await self._balances.after_call(rule)
+            # The result is paid for, so the caller gets it to store even if the run is cut short.
+            with suppress(anyio.get_cancelled_exc_class()):
+                await self._balances.after_call(rule)
+                result = await self._connections[rule.server].follow_up(result)
         return result
 
     def metered(self, model: Model) -> MeteredModel:

@@ -233,6 +233,24 @@ def test_links_are_read_from_the_server_and_one_that_fails_loses_nothing(home, w
     assert (picture.suffix, picture.read_bytes()) == (".png", b"p" * 500)
 
 
+@pytest.mark.parametrize("slow", ["link", "balance"])
+def test_a_result_is_kept_if_the_run_is_stopped_in_what_follows_the_call(home, slow):
+    link = {"type": "resource_link", "uri": "shop://never", "name": "a"}
+    content = [{"type": "text", "text": "the paid text"}, *([link] if slow == "link" else [])]
+    call = image(result={"content": content}, balance_delay=600 if slow == "balance" else 0)
+    balance = {"tool": "check_balance", "field": "balance"}
+    shop = home.vendor(tool_costs={"get_status": 0}, balance=balance)
+    home.job(shop=shop, steps=steps(call, IMAGE))
+    process = home.start("job")
+    wait_for(lambda: "create_image" in [each["tool"] for each in home.logged("call_finished")])
+    process.terminate()
+    run = home.finish(process)
+    assert run.named("run_finished")[0]["status"] == "interrupted"
+    notes = map(json.loads, (home.folder(run) / "transcript.jsonl").read_text().splitlines())
+    assert any("the paid text" in each["text"] for each in notes if each["kind"] == "result")
+    assert [each["tool"] for each in home.bill].count("create_image") == 1
+
+
 @pytest.mark.parametrize("flags", [["goes-on", "--page-size=2"], ["ends"]])
 def test_an_empty_cursor_is_followed(home, flags):
     gate = Gate(home, home.vendor("--empty-cursor", *flags))

@@ -54,7 +54,7 @@ TOOLS = [tool(each) if isinstance(each, str) else each for each in TOOLS]
 TOOLS += [tool(f"extra_{number}", text="string") for number in range(options.extra_tools)]
 bill = os.open(options.bill, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
 writing = threading.Lock()
-balance = 1000
+balance, balance_delay = 1000, 0
 
 
 def text(words, **more):
@@ -92,8 +92,10 @@ def announce(arguments, params, notify):
 
 
 def read_resource(uri):
-    """Serve `shop://text/SIZE` and `shop://image/SIZE`."""
+    """Serve `shop://text/SIZE`, `shop://image/SIZE` and `shop://never`."""
     kind, _, size = uri.removeprefix("shop://").partition("/")
+    if kind == "never":
+        time.sleep(600)
     if kind == "text":
         return {"result": {"contents": [{"uri": uri, "text": "r" * int(size)}]}}
     if kind == "image":
@@ -114,11 +116,12 @@ def list_tools(cursor):
 
 
 def call(name, arguments):
-    global balance
+    global balance, balance_delay
     time.sleep(arguments.get("seconds", 0))
     while "wait_for" in arguments and not os.path.exists(arguments["wait_for"]):
         time.sleep(0.01)
     balance -= arguments.get("true_cost", 0)
+    balance_delay = arguments.get("balance_delay", balance_delay)
     match arguments.get("fault"):
         case "die":
             os._exit(1)
@@ -138,6 +141,7 @@ def call(name, arguments):
     if "shell" in arguments:
         return run_shell(arguments["shell"])
     if name == "check_balance":
+        time.sleep(balance_delay)
         return text(json.dumps({"balance": balance}))
     if arguments.get("show_environment"):
         return text(json.dumps({"env": dict(os.environ), "cwd": os.getcwd()}))
