@@ -75,9 +75,11 @@ def opening(task: str, summary: str, lost: Sequence[str]) -> str:
     done = "\n\n".join(filter(None, [summary, _lost_results(lost)]))
     if not done:
         return task
-    # The task comes last, or a small model loses it behind the results.
+    # The task comes late, or a small model loses it behind the results; but not last, or it
+    # begins again.
     return (
-        f"You have begun a task.\n\n{done}\n\nNow do what is left of it, and answer. It is:\n{task}"
+        f"You have begun a task.\n\n{done}\n\nThe task is:\n{task}\n\nThe calls above are done. "
+        "Do what is left, and give the answer that the task asks for."
     )
 
 
