@@ -94,7 +94,8 @@ def test_a_dry_run_shows_what_the_gate_would_do_and_spends_nothing(home, scripte
     assert home.events == []
     assert model.requests == []
     home.run()
-    sent = [len(json.dumps(tool, separators=(",", ":"))) for tool in model.requests[0]["tools"]]
+    *offered, _read_result = model.requests[0]["tools"]
+    sent = [len(json.dumps(tool, separators=(",", ":"))) for tool in offered]
     assert [each["definition_bytes"] for each in tools] == sent
 
 

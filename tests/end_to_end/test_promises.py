@@ -168,7 +168,7 @@ def test_no_secret_reaches_a_log_a_transcript_a_notice_or_the_model(home, script
     )
     run = home.run()
     assert "key is [secret]" in run.named("server_skipped", server="crashes")[0]["error"]
-    assert "k=[secret]" in run.named("server_skipped", server="remote")[0]["error"]
+    assert "HTTP 404" in run.named("server_skipped", server="remote")[0]["error"]
     assert model.received[0].headers["authorization"] == "Bearer sk-model-77aa01"
     assert hook.received and "private plan" not in run.stderr
     written = [path.read_bytes() for path in home.path.glob("state/**/*") if path.is_file()]

@@ -217,7 +217,7 @@ def test_a_call_on_an_expired_session_costs_nothing(home):
 )
 def test_one_call_with_one_result_is_bought_five_times(home, scripted, keys, bought):
     model = scripted([IMAGE, ("get_status", {})])
-    home.job(model=model.entry(), shop=home.vendor(spend_limit=900, **keys), max_turns=12)
+    home.job(model=model.entry(), shop=home.vendor(spend_limit=900, **keys), max_turns=13)
     run = home.run()
     assert sum(each["tool"] == "create_image" for each in home.bill) == bought
     assert len(run.named("call_refused", reason="duplicate")) == 12 - bought
@@ -225,7 +225,7 @@ def test_one_call_with_one_result_is_bought_five_times(home, scripted, keys, bou
 
 def test_polling_whose_result_changes_is_no_repeat(home, scripted):
     model = scripted([("check_balance", {"true_cost": 1})])
-    home.job(model=model.entry(), shop=home.vendor(tool_costs={"check_balance": 1}), max_turns=8)
+    home.job(model=model.entry(), shop=home.vendor(tool_costs={"check_balance": 1}), max_turns=9)
     assert home.run().end["refusals"] == 0
     assert len(home.bill) == 8
 
