@@ -147,7 +147,7 @@ class _Protocol(HttpToolsProtocol):
         if self.cycle and (callback := self.cycle.scope.get(_ON_DISCONNECT)):
             callback()  # type: ignore[operator]
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         super().data_received(data)
