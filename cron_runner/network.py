@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 import httpx2
 
-from cron_runner.spend.prices import amount_at
+from cron_runner.spend.json_values import amount_at
 
 NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 """The errors which prove that a request was never sent."""
@@ -19,7 +19,7 @@ NEVER_PROXIED = {"all://localhost": None, "all://127.0.0.1": None, "all://[::1]"
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """Return the seconds that `Retry-After` asks for. It may be a date."""
-    if (seconds := amount_at(headers, "retry-after")) is not None:
+    if (seconds := amount_at(dict(headers), "retry-after")) is not None:
         return float(seconds)
     with suppress(ValueError, OverflowError):
         moment = parsedate_to_datetime(headers.get("retry-after", ""))

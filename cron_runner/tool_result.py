@@ -9,8 +9,7 @@ from typing import Any, Literal
 import msgspec
 from mcp import types
 
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import amount_at
+from cron_runner.spend.json_values import amount_at, as_json
 
 MAX_BYTES = 32 * 2**20
 TOO_LARGE = f"it sent a message of over {MAX_BYTES // 2**20} MiB"

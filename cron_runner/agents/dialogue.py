@@ -19,6 +19,7 @@ from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.journal import READ_RESULT
 from cron_runner.agents.retries import GaveUp, Retries
 from cron_runner.config.plan import Plan
+from cron_runner.config.resolve.model import Model
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.model import Wanted
 from cron_runner.gateway.tools import by_alias
@@ -59,7 +60,7 @@ class Dialogue:
         self._task = task
         self._is_by_hand = is_by_hand
         self._retries = Retries(plan.models)
-        self._windows: dict[int, Window] = {}
+        self._windows: dict[Model, Window] = {}
         self._unanswered: Sequence[ToolOutput] = ()
         self._has_replied = False
         self._restart_for: Reason | None = None
@@ -128,11 +129,11 @@ class Dialogue:
 
     @property
     def _window(self) -> Window:
-        return self._windows[id(self._retries.model)]
+        return self._windows[self._retries.model]
 
     async def _learn_window(self) -> None:
         model = self._retries.model
-        window = self._windows.setdefault(id(model), Window(None, model.max_output_tokens))
+        window = self._windows.setdefault(model, Window(None, model.max_output_tokens))
         window.tokens = window.tokens or await self._gateway.metered(model).context_window()
 
     def _take_tools(self) -> None:

@@ -12,7 +12,7 @@ import msgspec
 from mcp import types
 
 from cron_runner.redaction import Secrets
-from cron_runner.spend.arguments import as_json
+from cron_runner.spend.json_values import as_json
 from cron_runner.tool_result import ToolResult
 
 SaveFile = Callable[[bytes, str], Path]

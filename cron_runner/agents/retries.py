@@ -36,7 +36,7 @@ class Retries:
     def note_success(self) -> None:
         self._tries = self._tries_here = self._billed_tries = 0
         self._failing_since: float | None = None
-        self._not_before: dict[int, float] = {}
+        self._not_before: dict[Model, float] = {}
 
     def after(self, error: ModelError, *, is_impatient: bool) -> float:
         """Return the seconds to wait before asking `model`, or raise `GaveUp`."""
@@ -46,9 +46,7 @@ class Retries:
         self._tries_here += 1
         self._billed_tries += int(error.may_be_billed)
         backoff = BACKOFF_SECONDS[min(self._tries, len(BACKOFF_SECONDS)) - 1]
-        self._not_before[id(failed)] = now + max(
-            backoff * random.uniform(0.75, 1), error.retry_after
-        )
+        self._not_before[failed] = now + max(backoff * random.uniform(0.75, 1), error.retry_after)
         is_hopeless = error.is_final or self._billed_tries >= MAX_BILLED_TRIES
         is_slow = (
             self._tries_here >= TRIES_BEFORE_FALLBACK or error.retry_after > WAIT_BEFORE_FALLBACK
@@ -58,9 +56,9 @@ class Retries:
         if len(self._models) > 1 and (is_hopeless or is_slow):
             self._models = self._models[1:] + ([] if is_hopeless else [failed])
             self._tries_here = self._billed_tries = 0
-        if id(self.model) not in self._not_before:  # each model gets a try, however late
+        if self.model not in self._not_before:  # each model gets a try, however late
             return 0
-        ready_at = self._not_before[id(self.model)]
+        ready_at = self._not_before[self.model]
         if ready_at - self._failing_since > self._patience:
             raise self._give_up(error, ", and `retry_for` leaves no time for another try")
         if is_impatient and (

@@ -15,8 +15,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.result import StopRun
-from cron_runner.spend.arguments import is_shallow
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import is_shallow, look_up
 from cron_runner.tool_result import ToolResult
 
 KEEP_ALIVE_SECONDS = 2

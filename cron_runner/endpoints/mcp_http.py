@@ -18,8 +18,7 @@ from starlette.types import Send
 
 from cron_runner.endpoints.mcp import KEEP_ALIVE_SECONDS, McpEndpoint, Message, progress
 from cron_runner.endpoints.server import on_disconnect
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, look_up
 
 _QUICK_SECONDS = 0.5
 

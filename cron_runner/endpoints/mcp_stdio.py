@@ -10,9 +10,8 @@ import msgspec
 
 from cron_runner.endpoints.mcp import KEEP_ALIVE_SECONDS, McpEndpoint, Message, progress
 from cron_runner.result import StopRun
-from cron_runner.spend.arguments import as_json
 from cron_runner.spend.calls import ANSWER_SECONDS, Approval
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, look_up
 from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
 
 _FORM = {

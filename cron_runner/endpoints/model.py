@@ -20,9 +20,9 @@ from cron_runner.models.streams import UsageFilter
 from cron_runner.models.turns import ModelError, Outgoing
 from cron_runner.redaction import Secrets
 from cron_runner.result import StopRun
-from cron_runner.spend.arguments import as_json
 from cron_runner.spend.calls import Refusal
 from cron_runner.spend.input_sizes import InputSizes, most_input_tokens
+from cron_runner.spend.json_values import as_json
 from cron_runner.spend.model_pricing import Pricing
 from cron_runner.spend.tokens import FREE_OF_CHARGE
 from cron_runner.spend.usage import ApiName

@@ -5,13 +5,13 @@ from typing import Any
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.config.resolve.output_caps import output_cap
+from cron_runner.config.schema.model import CAP_FIELDS
 from cron_runner.models.conversation import APIS
 from cron_runner.spend.surcharges import Path
 from cron_runner.spend.usage import ApiName
 
 Fields = dict[str, Any]
 
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _MAX_CAP = 10**7
 _MAX_NAME = 200
 
@@ -30,7 +30,9 @@ def fault_in(fields: Any) -> str | None:
 
 def wanted_cap(fields: Fields, model: Model) -> int:
     """Return the request's own cap on output, or the job's where that is lower or the only one."""
-    caps = [cap for key in _CAPS if type(cap := fields.get(key)) is int and 0 < cap <= _MAX_CAP]
+    caps = [
+        cap for key in CAP_FIELDS if type(cap := fields.get(key)) is int and 0 < cap <= _MAX_CAP
+    ]
     if "max_output_tokens" in model.entry.model_fields_set or not caps:
         caps.append(output_cap(model.entry, fields["model"]))
     return min(caps)
@@ -38,7 +40,7 @@ def wanted_cap(fields: Fields, model: Model) -> int:
 
 def fitted(fields: Fields, api: ApiName, model: Model, cap: int) -> Fields:
     """Set the cap, under the one name that the provider obeys, and ask for the usage."""
-    sent = {key: value for key, value in fields.items() if key.lower() not in _CAPS}
+    sent = {key: value for key, value in fields.items() if key.lower() not in CAP_FIELDS}
     sent[APIS[api].cap_field(model)] = cap
     if api == "chat" and fields.get("stream"):
         options = fields.get("stream_options")

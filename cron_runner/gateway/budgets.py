@@ -93,7 +93,8 @@ class RunBudgets:
         if reason := pauses.why_paused(self._store, self._job):
             raise StopRun("interrupted", f"paused: {reason}")
         self._statuses = [self._charges.standing(each, now, save=True) for each in self._budgets]
-        self._log_position, self._logged_bytes = self._replay.position, self._log.bytes_written
+        self._log_position = self._replay.files.caught_up_at
+        self._logged_bytes = self._log.bytes_written
         self._store_version = self._store.version()
 
     def _is_up_to_date(self, now: datetime) -> bool:
@@ -106,7 +107,7 @@ class RunBudgets:
             return False
         name, offset = self._log_position
         return (
-            self._replay.ends_at(name, offset + own_bytes, now)
+            self._replay.files.ends_at(name, offset + own_bytes, now)
             and self._store.version() == self._store_version
             and all(status.is_for(now) for status in self._statuses)
         )

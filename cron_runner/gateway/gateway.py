@@ -26,6 +26,8 @@ from cron_runner.gateway.model import MeteredModel
 from cron_runner.gateway.servers import Servers, connect
 from cron_runner.gateway.tools import Tool
 from cron_runner.log.writer import Log
+from cron_runner.models.client import ModelClient
+from cron_runner.models.turns import OnProgress
 from cron_runner.redaction import Secrets
 from cron_runner.servers.launch import Launched
 from cron_runner.spend.arguments import prepare
@@ -61,7 +63,7 @@ class Gateway:
         """Set with `error`."""
         self.is_stopped = False
         self.log = log
-        self._models: dict[int, MeteredModel] = {}
+        self._models: dict[Model, MeteredModel] = {}
         self._servers = servers
         self._connections = servers.connections
         self._meter = meter
@@ -77,7 +79,13 @@ class Gateway:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, plan: Plan, launched: Launched, meter: Meter, log: Log, secrets: Secrets
+        cls,
+        plan: Plan,
+        launched: Launched,
+        meter: Meter,
+        log: Log,
+        secrets: Secrets,
+        on_progress: OnProgress | None,
     ) -> AsyncIterator[Self]:
         """Connect to the plan's servers and its model, for the length of the block."""
         async with connect(plan, launched, secrets) as servers, AsyncExitStack() as stack:
@@ -86,9 +94,9 @@ class Gateway:
             gateway = cls(plan, servers, meter, log)
             await stack.enter_async_context(gateway._balances.watching())
             for model in plan.models:
-                metered = MeteredModel(stack.enter_context(reachable(model)), meter, secrets)
-                gateway._models[id(model)] = metered
-                stack.push_async_callback(metered.aclose)
+                client = ModelClient(stack.enter_context(reachable(model)), secrets, on_progress)
+                stack.push_async_callback(client.aclose)
+                gateway._models[model] = MeteredModel(model, meter, client)
             yield gateway
 
     async def call(
@@ -160,7 +168,7 @@ class Gateway:
 
     def metered(self, model: Model) -> MeteredModel:
         """Return the way to one of the plan's models."""
-        return self._models[id(model)]
+        return self._models[model]
 
     def refuse(self, refusal: Refusal) -> Refusal:
         """Log the refusal of a model request, once the agent has found no way around it."""

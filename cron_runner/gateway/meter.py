@@ -19,7 +19,6 @@ from cron_runner.gateway.alerts import Alerts
 from cron_runner.gateway.budgets import RunBudgets
 from cron_runner.log.events import LogError, timestamp
 from cron_runner.log.writer import Log
-from cron_runner.models.turns import OnProgress
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.calls import Approver, Call, Charge, Reason, Refusal, question
@@ -43,9 +42,7 @@ class Meter:
         log: Log,
         alerts: Alerts,
         approver: Approver | None,
-        on_progress: OnProgress | None = None,
     ) -> None:
-        self.on_progress = on_progress
         self.gate = gate
         self.alerts = alerts
         self.has_refused = False

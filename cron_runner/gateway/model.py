@@ -14,7 +14,6 @@ from cron_runner.config.resolve.model import Model
 from cron_runner.gateway.meter import Meter
 from cron_runner.models.client import ModelClient
 from cron_runner.models.turns import ModelError, Outgoing, Reply, Sink
-from cron_runner.redaction import Secrets
 from cron_runner.result import StopRun
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.calls import Charge, Refusal
@@ -54,16 +53,13 @@ class Hold:
 
 
 class MeteredModel:
-    def __init__(self, model: Model, meter: Meter, secrets: Secrets) -> None:
+    def __init__(self, model: Model, meter: Meter, client: ModelClient) -> None:
         self._meter = meter
         self._account = meter.gate.ledger[MODEL]
         self._terms = meter.gate.terms[MODEL]
         self._patience = model.timeout
-        self._client = ModelClient(model, secrets, meter.on_progress)
+        self._client = client
         self.is_limited = bool(self._account.limit or meter.budgets_over(MODEL))
-
-    async def aclose(self) -> None:
-        await self._client.aclose()
 
     async def context_window(self) -> int | None:
         return await self._client.context_window()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cron_runner.models.turns import Finish, Reply
-from cron_runner.spend.arguments import as_json
+from cron_runner.spend.json_values import as_json
 
 _CODE = r"```.*?```|`[^`\n]+`"
 _THINK = r"(?:seed:)?(?:think|thinking|thought)"

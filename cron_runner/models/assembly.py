@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from cron_runner.models.turns import Item
-from cron_runner.spend.arguments import as_json
+from cron_runner.spend.json_values import as_json
 from cron_runner.spend.usage import ApiName
 
 

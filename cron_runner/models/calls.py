@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from cron_runner.models.turns import Item, ToolCall
-from cron_runner.spend.arguments import as_json, is_shallow
+from cron_runner.spend.json_values import as_json, is_shallow
 
 
 class Calls:

@@ -26,8 +26,7 @@ from cron_runner.models.turns import ModelError, OnProgress, Outgoing, Reply, Si
 from cron_runner.models.window_size import find_window
 from cron_runner.network import NEVER_PROXIED, NO_CONNECTION, tls_for
 from cron_runner.redaction import Secrets
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, look_up
 from cron_runner.spend.usage import ApiName, Report, StreamedReport, read_report
 
 # The ends of a request's body, for each way to ask.

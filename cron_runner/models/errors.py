@@ -9,8 +9,7 @@ from typing import Any
 from cron_runner.models.turns import ModelError
 from cron_runner.network import retry_after
 from cron_runner.redaction import Secrets
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import amount_at, look_up
+from cron_runner.spend.json_values import amount_at, as_json, look_up
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -184,7 +183,7 @@ def _status_of(error: Any) -> int:
 
 def _wait(headers: Mapping[str, str], text: str) -> float | None:
     """Return the seconds that the provider asks us to wait, if it does."""
-    if (milliseconds := amount_at(headers, "retry-after-ms")) is not None:
+    if (milliseconds := amount_at(dict(headers), "retry-after-ms")) is not None:
         return float(milliseconds / 1000)
     if (seconds := retry_after(headers)) is not None:
         return seconds

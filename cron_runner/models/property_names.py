@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cron_runner.models.schema_repair import rewritten
-from cron_runner.spend.arguments import MAX_DEPTH, as_json
+from cron_runner.spend.json_values import MAX_DEPTH, as_json
 from cron_runner.spend.schema import Schema
 
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_.-]")

@@ -8,7 +8,7 @@ from cron_runner.models.assembly import assembly_for
 from cron_runner.models.errors import error_in
 from cron_runner.models.streams import MAX_REPLY_BYTES, Lines, event_in, require_small
 from cron_runner.models.turns import Item, ModelError
-from cron_runner.spend.arguments import as_json
+from cron_runner.spend.json_values import as_json
 from cron_runner.spend.usage import ApiName, StreamedReport
 
 _STREAM_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")

@@ -7,7 +7,7 @@ from cron_runner.config.resolve.model import Model
 from cron_runner.models.answers import judged
 from cron_runner.models.calls import Calls, repair_arguments
 from cron_runner.models.turns import Finish, Item, Reply, ToolOutput, ToolSpec, bearer
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import look_up
 from cron_runner.spend.usage import read_report
 
 _FINISHES: dict[str, Finish] = {  # by the reason for being incomplete, else by the status

@@ -9,7 +9,8 @@ import re
 import warnings
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
+
+from cron_runner.spend.json_values import target_of
 
 ONE_SCHEMA = (
     *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"),
@@ -39,18 +40,6 @@ def repair(schema: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         name, target = repairer.unmoved.pop()
         repaired.setdefault("$defs", {})[name] = repairer.schema(target)
     return repaired, sorted(repairer.faults)
-
-
-def target_of(ref: Any, root: Any) -> Any:
-    """Return what a local $ref points to, or None."""
-    if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
-        return None
-    for escaped in unquote(ref).split("/")[1:]:
-        step = escaped.replace("~1", "/").replace("~0", "~")
-        if isinstance(root, list):
-            root = {str(index): each for index, each in enumerate(root)}
-        root = root.get(step) if isinstance(root, dict) else None
-    return root
 
 
 def rewritten(schema: Any, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:

@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from cron_runner.models.schema_repair import repair, rewritten, target_of
+from cron_runner.models.schema_repair import repair, rewritten
+from cron_runner.spend.json_values import target_of
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_THE_ROOT = (*_COMBINATORS, "$ref", "enum", "const", "not", "if", "then", "else")

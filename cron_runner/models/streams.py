@@ -3,8 +3,7 @@
 from typing import Any
 
 from cron_runner.models.turns import ModelError
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, look_up
 
 MAX_REPLY_BYTES = 32 * 2**20
 """For a plain reply, or for one line of a stream."""

@@ -11,8 +11,7 @@ from cron_runner.config.resolve.model import Model
 from cron_runner.config.resolve.model_prices import listed_window
 from cron_runner.config.resolve.providers import host_of, is_private
 from cron_runner.models.turns import bearer
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, look_up
 
 OLLAMA_WINDOW = 4096
 """What Ollama gives a model on most machines. Past it, it drops messages with no error."""

@@ -19,8 +19,8 @@ from cron_runner.spend.arguments import prepare
 from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.spend.calls import Call, Refusal
 from cron_runner.spend.gate import Gate
+from cron_runner.spend.json_values import look_up
 from cron_runner.spend.ledger import open_ledger
-from cron_runner.spend.prices import look_up
 from cron_runner.state.directory import StateDir
 from cron_runner.store.charges import Charges
 

@@ -71,7 +71,8 @@ async def _work(run: Run, state: StateDir, request: RunRequest, deadline: Deadli
                 request.client,
                 is_by_hand=not request.is_scheduled,
             )
-            async with Gateway.open(plan, launched, meter, run.log, secrets) as gateway:
+            progress = request.on_progress
+            async with Gateway.open(plan, launched, meter, run.log, secrets, progress) as gateway:
                 result = await agent.run(gateway)
 
             result = run.judge(replace(result, answer=secrets.scrub(result.answer)))

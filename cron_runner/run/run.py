@@ -85,8 +85,8 @@ class Run:
         sent_before = history.unseen if plan.model else history.unknown
         gate = Gate(plan.terms, open_ledger(plan.terms.values(), carried), sent_before)
         run_budgets = RunBudgets(self.job.name, budgets, charges, state.replay, self.log)
-        alerts, request = Alerts(charges, self.alert), self._request
-        return Meter(gate, run_budgets, self.log, alerts, request.approver, request.on_progress)
+        alerts = Alerts(charges, self.alert)
+        return Meter(gate, run_budgets, self.log, alerts, self._request.approver)
 
     def log_start(self, **plan_fields: Any) -> None:
         """Log `run_started`, and what the claim found wrong with the schedule."""

@@ -5,8 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from cron_runner.config.schema.servers import ToolFilter
-from cron_runner.spend.arguments import as_json, is_shallow
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, is_shallow, look_up
 
 MAX_TOOLS = 5000
 _MAX_SCHEMA_DEPTH = 64

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import anyio
 import anyio.abc
@@ -15,7 +15,7 @@ _ACKNOWLEDGE_SECONDS = 2
 _LISTEN_AGAIN_SECONDS = 5
 
 
-class Watched:
+class Watched(anyio.abc.ObjectReceiveStream[SessionMessage | Exception]):
     """A session's read stream, which reports each notification before it reads on.
 
     The SDK runs its own handlers as tasks, so a result could overtake them.
@@ -41,23 +41,8 @@ class Watched:
             self._on_notification(item.message)
         return item
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage | Exception:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
 
 async def subscribe(

@@ -8,16 +8,17 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 import anyio
+import anyio.abc
 import msgspec
 from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
 from cron_runner.processes.group import Process, exit_of
-from cron_runner.spend.arguments import as_json
+from cron_runner.spend.json_values import as_json
 from cron_runner.tool_result import MAX_BYTES, TOO_LARGE
 
 _FIRST_OWN_ID = 1_000_000
@@ -26,7 +27,7 @@ _FIRST_OWN_ID = 1_000_000
 _validate = types.jsonrpc_message_adapter.validate_python
 
 
-class Lines:
+class Lines(anyio.abc.ObjectReceiveStream[SessionMessage]):
     """Both of the streams that a `ClientSession` takes."""
 
     def __init__(
@@ -130,23 +131,8 @@ class Lines:
                     scope.cancel()
                 await self._reader.readexactly(overrun.consumed)
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
     async def aclose(self) -> None:
         """`stdio_streams` owns the pipes."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
 
 @asynccontextmanager

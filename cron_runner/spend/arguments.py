@@ -17,9 +17,8 @@ from typing import Any
 import msgspec
 
 from cron_runner.spend.amounts import as_number
+from cron_runner.spend.json_values import MAX_DEPTH, is_shallow
 from cron_runner.spend.schema import Path, Schema, json_type
-
-MAX_DEPTH = 100
 
 Forced = Mapping[Path, Any]
 """The values that replace a caller's, each by its path."""
@@ -36,28 +35,6 @@ _MAY_BE_JSON = re.compile(r"\s*([\[{]|null\s*$)")
 
 def path_of(name: str) -> Path:
     return tuple(name.split("."))
-
-
-def as_json(text: str | bytes, *, is_lenient: bool = False) -> Any:
-    """Parse JSON text. Return None for any other.
-
-    `is_lenient` also takes half an emoji, which is left wherever a program cuts text.
-    """
-    with suppress(msgspec.MsgspecError, ValueError, RecursionError):
-        return msgspec.json.decode(text)
-    if is_lenient:
-        with suppress(ValueError, RecursionError):
-            value = json.loads(text if isinstance(text, str) else text.decode(errors="replace"))
-            return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    return None
-
-
-def is_shallow(value: Any, depth: int = MAX_DEPTH) -> bool:
-    """Whether the value is nested at most `depth` levels deep."""
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(is_shallow(child, depth - 1) for child in children)
 
 
 def prepare(arguments: Mapping[str, Any], forced: Forced, schema: Schema) -> dict[str, Any]:

@@ -11,8 +11,7 @@ from typing import Any
 
 import msgspec
 
-from cron_runner.spend.arguments import as_json
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import as_json, look_up
 from cron_runner.spend.surcharges import inline_images
 
 _REMEMBERED = 6

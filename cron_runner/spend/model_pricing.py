@@ -17,7 +17,7 @@ from typing import Any
 
 from cron_runner.spend import surcharges
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.prices import amount_at, look_up
+from cron_runner.spend.json_values import amount_at, look_up
 from cron_runner.spend.surcharges import STANDARD_MODES, Unknown
 from cron_runner.spend.tokens import FREE_OF_CHARGE, Modes, Rates, Tariff
 from cron_runner.spend.usage import Report

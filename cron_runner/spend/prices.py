@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 from typing import Any, Literal
 
-from cron_runner.spend.amounts import MAX_PLACES, TOO_LARGE, ZERO, as_number, plain
+from cron_runner.spend.amounts import TOO_LARGE, ZERO, as_number, plain
 from cron_runner.spend.arguments import BOOLEANS, UNREADABLE, defaults, path_of, readings
 from cron_runner.spend.schema import ANY, Schema
 
@@ -181,26 +181,6 @@ class Price:
 
 
 FREE = Price()
-
-
-def look_up(data: Any, path: str) -> Any:
-    """The value at a dotted path, or None."""
-    if isinstance(data, Mapping) and path in data:
-        return data[path]
-    for step in path.split("."):
-        if isinstance(data, list) and step.isdecimal() and int(step) < len(data):
-            data = data[int(step)]
-        else:
-            data = data.get(step) if isinstance(data, Mapping) else None
-    return data
-
-
-def amount_at(data: Any, path: str, *, may_be_negative: bool = False) -> Decimal | None:
-    """The amount at a dotted path in a result, or None if no sensible one is there."""
-    number = as_number(look_up(data, path))
-    if number is None or not number.is_finite() or number.copy_abs() >= TOO_LARGE:
-        return None
-    return round(number, MAX_PLACES) if number >= 0 or may_be_negative else None
 
 
 def _is_exactly(given: Any, name: str) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from cron_runner.spend.json_values import target_of
 from cron_runner.spend.spelling import closest
 
 Path = tuple[str, ...]
@@ -79,8 +80,8 @@ class Schema:
         """Join the steps of a dotted name where the schema lists one property with those dots."""
         if not path:
             return ()
-        joined = (count for count in range(1, len(path) + 1) if self._lists(path[:count]))
-        count = next(joined, 1)
+        counts = range(1, len(path) + 1)
+        count = next((each for each in counts if ".".join(path[:each]) in self.properties), 1)
         step = ".".join(path[:count])
         return step, *self.child(step).resolve(path[count:])
 
@@ -93,9 +94,6 @@ class Schema:
             return closest(step, self.properties) or step, *rest
         corrected = self.child(step).correction(tuple(rest))
         return (step, *corrected) if corrected else None
-
-    def _lists(self, steps: Path) -> bool:
-        return ".".join(steps) in self.properties
 
     def _items(self, index: int) -> list[Any]:
         rules = []
@@ -115,22 +113,10 @@ class Schema:
             node = waiting.pop()
             if isinstance(node, Mapping) and id(node) not in found:  # a `$ref` may loop
                 found[id(node)] = node
-                waiting.append(self._referred(node.get("$ref")))
+                waiting.append(target_of(node.get("$ref"), self._root))
                 for key in "anyOf", "oneOf", "allOf":
                     waiting += _as_list(node.get(key))
         return list(found.values())
-
-    def _referred(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            return None
-        node = self._root
-        for step in reference.split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
-            if not isinstance(node, Mapping):
-                return None
-            node = node.get(step.replace("~1", "/").replace("~0", "~"))
-        return node
 
 
 ANY = Schema()

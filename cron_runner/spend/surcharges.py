@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cron_runner.spend.prices import look_up
+from cron_runner.spend.json_values import look_up
 
 STANDARD_MODES = {
     "service_tier": {"default", "standard", "standard_only", "on_demand", "scale"},

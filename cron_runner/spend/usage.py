@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
-from cron_runner.spend.prices import amount_at, look_up
+from cron_runner.spend.json_values import amount_at, look_up
 from cron_runner.spend.surcharges import modes_in
 from cron_runner.spend.tokens import Modes, Usage
 

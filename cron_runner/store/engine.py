@@ -45,18 +45,23 @@ class Engine(Protocol):
 
     def version(self) -> object:
         """Return a value that changes when another process writes. None for a shared store."""
+        return None
 
     def tables(self) -> set[str]: ...
 
     def verify(self) -> None:
         """Read the whole store, and raise one of `errors` if it is corrupt."""
+        return None
 
     def set_aside(self) -> str | None:
-        """Move a corrupt store out of the way, and return where it went."""
+        """Move a corrupt store out of the way, and return where it went. A shared one stays."""
+        return None
 
     def try_lock(self, job: str) -> bool:
         """Take a job's lock against other hosts. It lasts as long as the connection."""
+        return True
 
-    def unlock(self) -> None: ...
+    def unlock(self) -> None:
+        return None
 
     def close(self) -> None: ...

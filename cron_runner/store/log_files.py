@@ -91,6 +91,7 @@ class LogFiles:
         return Part(name, [data[before:]], Position(start.offset + end - before, checksum), is_last)
 
     def ends_at(self, name: str, offset: int, now: datetime) -> bool:
+        """Whether the log ends at just this place."""
         try:
             return (
                 name == f"{now.date()}.jsonl"

@@ -11,7 +11,7 @@ from typing import Any
 
 import psycopg
 
-from cron_runner.store.engine import WAIT_SECONDS, unusable
+from cron_runner.store.engine import WAIT_SECONDS, Engine, unusable
 
 RECONNECT_SECONDS = 10
 """How long a server that drops us is given to come back."""
@@ -25,7 +25,7 @@ _SESSION = f"""
 """
 
 
-class Postgres:
+class Postgres(Engine):
     name = "PostgreSQL"
     errors: tuple[type[Exception], ...] = (psycopg.Error,)
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
@@ -64,18 +64,9 @@ class Postgres:
         with self._timed():
             self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
 
-    def version(self) -> None:
-        return None
-
     def tables(self) -> set[str]:
         sql = "SELECT relname FROM pg_class WHERE relkind = 'r' AND pg_table_is_visible(oid)"
         return {name for (name,) in self.execute(sql)}
-
-    def verify(self) -> None:
-        """Do nothing: the server checks its own files."""
-
-    def set_aside(self) -> None:
-        """Do nothing: the tables that remain hold other hosts' spend."""
 
     def try_lock(self, job: str) -> bool:
         [(locked,)] = self.execute("SELECT pg_try_advisory_lock(?)", [_key(f"job {job}")])

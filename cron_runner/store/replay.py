@@ -59,7 +59,7 @@ class Replay:
     def __init__(self, store: Store, logs: Path, answer_of: Callable[[str], str | None]) -> None:
         """`answer_of` gives the answer that a good run left in its folder."""
         self._store = store
-        self._files = LogFiles(store, logs)
+        self.files = LogFiles(store, logs)
         self._answer_of = answer_of
 
     @contextmanager
@@ -73,15 +73,6 @@ class Replay:
                         pass
                     return
 
-    @property
-    def position(self) -> tuple[str, int] | None:
-        """Today's file and the offset in it, as of when the store last had the whole log."""
-        return self._files.caught_up_at
-
-    def ends_at(self, name: str, offset: int, now: datetime) -> bool:
-        """Whether the log ends at just this place."""
-        return self._files.ends_at(name, offset, now)
-
     def follow(self) -> None:
         """Replay all that is unread."""
         while True:
@@ -92,37 +83,37 @@ class Replay:
     def catch_up(self) -> None:
         """Follow the log for a reader, which takes no lock unless the store lacks something."""
         with _reading_the_log():
-            unread = self._files.unread()
-            parts = (self._files.read(name, start) for name, start in unread or ())
+            unread = self.files.unread()
+            parts = (self.files.read(name, start) for name, start in unread or ())
             is_behind = unread is None or any(not p.is_last or any(_events(p)) for p in parts)
         if is_behind:
             self.follow()
 
     def rebuild(self) -> None:
         """Replay the whole log, whatever the store says that it has read."""
-        self._files.start_over()
+        self.files.start_over()
         self.follow()
 
     def _advance(self) -> bool:
         """Replay the next unread part. Return True once nothing is left."""
         with _reading_the_log():
-            unread = self._files.unread()
+            unread = self.files.unread()
             if unread is None:
-                self._files.start_over()
+                self.files.start_over()
                 return False
             ends, size = {}, 0
             for name, start in unread:
                 if size > MAX_BYTES:
                     return False
-                part = self._files.read(name, start)
+                part = self.files.read(name, start)
                 self._apply(part)
                 if part.end != start:
-                    self._files.save(part)
+                    self.files.save(part)
                 if not part.is_last:
                     return False
                 ends[name] = part.end
                 size += abs(part.end.offset - start.offset)
-        self._files.note_all_read(ends)
+        self.files.note_all_read(ends)
         return True
 
     def _apply(self, part: Part) -> None:

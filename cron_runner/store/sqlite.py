@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from cron_runner.store.engine import WAIT_SECONDS
+from cron_runner.store.engine import WAIT_SECONDS, Engine
 
 _SIDE_FILES = ("-wal", "-shm")
 _DAMAGE = ("malformed", "not a database", "no such table", "no such column")
 
 
-class Sqlite:
+class Sqlite(Engine):
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
     serial_key = "INTEGER PRIMARY KEY"
 
@@ -69,12 +69,6 @@ class Sqlite:
                     os.rename(f"{self._path}{suffix}", f"{target}{suffix}")
         self.close()
         return target
-
-    def try_lock(self, job: str) -> bool:
-        return True  # there are no other hosts
-
-    def unlock(self) -> None:
-        pass
 
     def close(self) -> None:
         if self._opened_inode is not None:

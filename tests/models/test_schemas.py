@@ -9,8 +9,9 @@ from jsonschema import Draft202012Validator
 from jsonschema_specifications import REGISTRY
 
 from cron_runner.models.property_names import with_legal_names, with_real_names
-from cron_runner.models.schema_repair import repair, rewritten, target_of
+from cron_runner.models.schema_repair import repair, rewritten
 from cron_runner.models.schemas import adapt
+from cron_runner.spend.json_values import target_of
 from cron_runner.spend.schema import Schema
 
 KEYWORDS = sorted(

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cron_runner.spend.prices import By, Plus, Price, Times, Unpriced, amount_at
+from cron_runner.spend.json_values import amount_at
+from cron_runner.spend.prices import By, Plus, Price, Times, Unpriced
 from cron_runner.spend.spelling import is_near_miss
 
 RULE = Price(

@@ -72,10 +72,7 @@ class ServerResolver:
         _check(name, entry, prices, layers)
         _note_server_secrets(entry, self.variables.secrets)
         if self.work_dir and entry.cwd is None:
-            setters = [layer.node for layer in layers if layer.node.sets("args")] or [
-                layers[-1].node
-            ]
-            check_relative_paths(entry, self.home, self.work_dir, setters[-1])
+            check_relative_paths(entry, self.home, self.work_dir, _last_to_set("args", layers))
         data_dir = Path(package["PLUGIN_DATA"]) if package else None
         return Server(
             name=name,
@@ -181,12 +178,15 @@ def _merge_arguments(entries: Sequence[ServerEntry]) -> dict[str, Forced]:
     return forced
 
 
+def _last_to_set(key: str, layers: Sequence[Layer]) -> Node:
+    return next((each.node for each in reversed(layers) if each.node.sets(key)), layers[-1].node)
+
+
 def _check(
     name: str, entry: ServerEntry, prices: Mapping[str, Price], layers: Sequence[Layer]
 ) -> None:
     def error(key: str, message: str, *, is_missing: bool = False) -> ConfigError:
-        setters = [layer.node[key] for layer in layers if layer.node.sets(key)]
-        return (setters or [layers[-1].node])[-1].error(message, is_missing=is_missing)
+        return _last_to_set(key, layers).find([key]).error(message, is_missing=is_missing)
 
     if name == MODEL:
         raise layers[-1].node.error("the name `model` is kept for the model's own spend; rename it")

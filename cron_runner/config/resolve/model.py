@@ -25,8 +25,10 @@ from cron_runner.spend.usage import ApiName
 _PLACEHOLDER_KEYS = {*PROVIDERS, "lmstudio", "anything", "placeholder", "unused", "ignored"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
+    """A model at an endpoint, with its prices. It equals only itself, so it can be a key."""
+
     name: str
     provider: str
     base_url: str

@@ -23,8 +23,8 @@ from cron_runner.spend.usage import ApiName
 _MODEL_FIELDS = {"model", "models", "stream"}
 _INPUT_FIELDS = {"messages", "input", "tools", "system", "instructions"}
 _OUTPUT_FIELDS = {"n", "best_of", "n_predict"}
-_CAP_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
-_RESERVED_FIELDS = _MODEL_FIELDS | _INPUT_FIELDS | _OUTPUT_FIELDS | _CAP_FIELDS
+CAP_FIELDS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+_RESERVED_FIELDS = _MODEL_FIELDS | _INPUT_FIELDS | _OUTPUT_FIELDS | CAP_FIELDS
 
 
 def _api(value: Any) -> str:
