@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
+
+from msgspec import Struct
 
 from cron_runner.config.schema.jobs import Job, Notify
 from cron_runner.redaction import Secrets
@@ -28,8 +29,7 @@ _HELD_BACK = f"\n\nRepeats are held back for {QUIET_SECONDS // 3600} hours, or u
 _PING_SUFFIXES = {"start": "/start", "success": "", "failure": "/fail"}
 
 
-@dataclass
-class _Delivery:
+class _Delivery(Struct):
     channel: str
     log: "Log"
     thread: threading.Thread | None = None

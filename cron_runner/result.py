@@ -1,6 +1,6 @@
 """How a run ends."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from cron_runner.config.schema.jobs import Status
 from cron_runner.markers import has_marker
@@ -10,8 +10,7 @@ CONFIG_EXIT_CODE = 2
 STOPPED_BY = "stopped by"
 
 
-@dataclass(frozen=True)
-class RunResult:
+class RunResult(Struct, frozen=True):
     """A run's status, with its error and its answer."""
 
     status: Status

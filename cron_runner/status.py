@@ -5,10 +5,12 @@ The budget queries import the job planner late, as it would add a tenth to `runs
 """
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from cron_runner.audit.receipt import Receipt
 from cron_runner.config.schema.jobs import Job
@@ -27,8 +29,7 @@ class UnknownRun(Exception):
     """An id matches no run, or more than one."""
 
 
-@dataclass(frozen=True)
-class JobRow:
+class JobRow(Struct, frozen=True):
     job: Job
     state: str
     pause_reason: str | None
@@ -40,8 +41,7 @@ class JobRow:
         return self.job.written_schedule.describe() if self.job.written_schedule else None
 
 
-@dataclass(frozen=True)
-class RunDetails:
+class RunDetails(Struct, frozen=True):
     """What was logged under one id, and what is left in the run's folder."""
 
     events: list[Fields]
@@ -135,7 +135,7 @@ def run_json(receipt: Receipt) -> dict[str, Any]:
 
 def details_json(run: RunDetails) -> dict[str, Any]:
     return run_json(run.receipt) | {
-        "calls": [vars(line) for line in run.receipt.calls],
+        "calls": [asdict(line) for line in run.receipt.calls],
         "unlisted": [
             {"server": server, "tool": tool, "calls": count}
             for (server, tool), count in run.receipt.unlisted.items()

@@ -1,13 +1,14 @@
 """What a tool call came to, with its MCP content blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
 from typing import Any, Literal
 
 import msgspec
 from mcp import types
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.spend.json_values import amount_at, as_json
 
@@ -17,8 +18,7 @@ TOO_LARGE = f"it sent a message of over {MAX_BYTES // 2**20} MiB"
 Outcome = Literal["ok", "error", "unknown", "refused", "not_sent"]
 
 
-@dataclass(frozen=True)
-class ToolResult:
+class ToolResult(Struct, frozen=True):
     outcome: Outcome
     blocks: Sequence[types.ContentBlock] = ()
     structured: Any = None

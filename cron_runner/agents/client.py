@@ -1,6 +1,6 @@
 """The agent of `cron-runner gate`: any MCP client, at the other end of stdin and stdout."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.outside import mcp_endpoint
@@ -10,8 +10,7 @@ from cron_runner.gateway.gateway import Gateway
 from cron_runner.result import RunResult
 
 
-@dataclass
-class ClientAgent:
+class ClientAgent(Struct):
     plan: Plan
     folder: RunFolder
     client: StdioClient

@@ -7,11 +7,11 @@ import json
 import secrets as random_tokens
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
 import anyio
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
@@ -38,8 +38,7 @@ LEAVE_SECONDS = 10
 """How long an agent has to leave by itself, once the model's limit has refused it."""
 
 
-@dataclass
-class CommandAgent:
+class CommandAgent(Struct):
     plan: Plan
     program: AgentProgram
     folder: RunFolder

@@ -7,12 +7,13 @@ whose history cannot be sent again, and a last request that must be cheap.
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Literal
 
 import anyio
+from msgspec.structs import replace
 
 from cron_runner.agents import prompts
 from cron_runner.agents.folder import RunFolder

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from cron_runner.agents.journal import Journal
 from cron_runner.agents.transcript import FORMAT_VERSION, NAME, History
@@ -72,7 +73,7 @@ class RunFolder:
         self._append({"kind": kind, **self.secrets.scrub_json(fields)})
 
     def note_reply(self, reply: Reply) -> None:
-        requests = [vars(call) for call in reply.calls]
+        requests = [asdict(call) for call in reply.calls]
         self.note("reply", text=reply.text, requests=requests, items=reply.items)
 
     def note_sent(self, position: int, call: Call) -> None:

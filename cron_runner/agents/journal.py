@@ -8,11 +8,11 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from cron_runner.agents.transcript import Entry
 from cron_runner.models.turns import ToolSpec
@@ -33,8 +33,7 @@ _MIN_EXCERPT = 80
 _REMARKS = 20
 
 
-@dataclass(slots=True)
-class MadeCall:
+class MadeCall(Struct):
     number: int
     name: str
     arguments: str

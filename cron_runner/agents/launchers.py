@@ -2,9 +2,10 @@
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from cron_runner.config.plan import Plan
 from cron_runner.config.resolve.agent import AgentProgram
@@ -17,8 +18,7 @@ Settings = tuple[list[str], dict[str, str]]
 _CLAUDE_TOOLS = "Agent,Bash,Edit,Glob,Grep,NotebookEdit,Read,WebFetch,Write"
 
 
-@dataclass(frozen=True)
-class Wiring:
+class Wiring(Struct, frozen=True):
     url: str
     token: str
     folder: Path

@@ -1,7 +1,9 @@
 """The built-in agent: it asks the model, makes the calls that it wants, and asks again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.agents import prompts
 from cron_runner.agents.dialogue import Dialogue, OutOfMoney
@@ -19,8 +21,7 @@ MAX_CALLS_A_TURN = 1000
 MAX_NON_ANSWERS = 3
 
 
-@dataclass
-class ModelLoop:
+class ModelLoop(Struct):
     plan: Plan
     folder: RunFolder
     context: Sequence[str]

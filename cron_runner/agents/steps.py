@@ -4,7 +4,8 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.tool_calls import Turn
@@ -16,8 +17,7 @@ from cron_runner.result import RunResult
 _NO_MODEL = "No model drove this run. `--model PROVIDER/NAME` puts one in charge of the prompt."
 
 
-@dataclass
-class Steps:
+class Steps(Struct):
     plan: Plan
     folder: RunFolder
 

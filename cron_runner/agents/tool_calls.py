@@ -1,10 +1,10 @@
 """Makes one turn's tool calls side by side, and writes them in the transcript."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from msgspec import Struct
 
 from cron_runner.agents import prompts
 from cron_runner.agents.folder import RunFolder
@@ -22,8 +22,7 @@ from cron_runner.spend.terms import MAX_REPEATS
 _REPEATED_EXCERPT = 1000
 
 
-@dataclass
-class Turn:
+class Turn(Struct):
     """The calls of the reply that was last noted in the transcript."""
 
     plan: Plan

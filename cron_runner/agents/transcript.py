@@ -6,11 +6,11 @@ and the transcript is not, so where they differ the log is right.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.models.conversation import Conversation
@@ -44,8 +44,7 @@ def read_entries(folder: Path) -> list[Entry]:
     return entries
 
 
-@dataclass(frozen=True)
-class LoggedCall:
+class LoggedCall(Struct, frozen=True):
     """A tool call that, by the log, ran or may have run."""
 
     name: str
@@ -55,11 +54,10 @@ class LoggedCall:
     step: str | None
 
 
-@dataclass
-class _Turn:
+class _Turn(Struct):
     reply: Entry
     results: list[ToolOutput]
-    fingerprints: dict[int, str | None] = field(default_factory=dict)
+    fingerprints: dict[int, str | None] = {}
 
 
 class History:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any
 
 import jinja2
+from msgspec import Struct
 
 from cron_runner.audit.listings import Row
 from cron_runner.audit.tally import NO_JOB, Tally
@@ -24,8 +24,7 @@ _COUNTS = ("calls", "refusals", "unknown", "unmetered_runs")
 _AXIS_STEPS = [Decimal(step) for step in ("1", "1.5", "2", "3", "4", "6", "8", "10")]
 
 
-@dataclass(frozen=True)
-class Measure:
+class Measure(Struct, frozen=True):
     """What one chart adds up: USD across all servers, or one server's spend that has no rate."""
 
     unit: str
@@ -42,8 +41,7 @@ class Measure:
         ]
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(Struct, frozen=True):
     """One job's part of a day's bar."""
 
     job: str
@@ -51,8 +49,7 @@ class Segment:
     height: Decimal
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Struct, frozen=True):
     measure: Measure
     top: Decimal
     by_job: dict[str, Decimal]

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+
+from msgspec import Struct
 
 from cron_runner.log.events import Fields
 from cron_runner.spend.amounts import ZERO, against
@@ -13,8 +14,7 @@ from cron_runner.spend.ledger import Account
 from cron_runner.spend.totals import Total, in_usd
 
 
-@dataclass
-class Line:
+class Line(Struct):
     """One call on a receipt."""
 
     server: str

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from cron_runner.audit.listings import Row, adjustment_row, limit_rows, refusal_row, sane
 from cron_runner.log.reader import Event
@@ -24,8 +25,7 @@ _CONVERSION = ["usd", "unconverted", "unconverted_spent"]
 Detail = Literal["refusals", "adjustments", "limits", "peaks"]
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(Struct, frozen=True):
     since: datetime | None = None
     until: datetime | None = None
     jobs: Sequence[str] = ()
@@ -52,8 +52,7 @@ class Scope:
         return events
 
 
-@dataclass(slots=True)
-class _Sums:
+class _Sums(Struct):
     declared: Decimal = ZERO
     settled: Decimal = ZERO
     calls: int = 0

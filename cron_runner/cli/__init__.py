@@ -27,9 +27,10 @@ def main() -> NoReturn:
 def _shorten_start_up() -> None:
     """Importing is most of a short run. Each of these takes a tenth or more off one."""
     gc.set_threshold(1_000_000)  # imports make no garbage; `entry` sets it back at the first call
-    from pydantic import BaseModel
+    from pydantic import BaseModel, TypeAdapter
 
     BaseModel.model_config["defer_build"] = True  # mcp has hundreds of models; a run uses a dozen
+    TypeAdapter._defer_build = True  # type: ignore[assignment,method-assign]
     for package in "mcp", "mcp.client":  # whose __init__ imports the whole server side too
         spec = importlib.util.find_spec(package)
         assert spec

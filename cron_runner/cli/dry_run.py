@@ -2,6 +2,7 @@
 
 import anyio
 import click
+from msgspec.structs import asdict
 
 from cron_runner.cli.common import Failure
 from cron_runner.cli.output import print_json, print_table, warn
@@ -28,7 +29,7 @@ def show_dry_run(state: StateDir, job: Job, overrides: Overrides, as_json: bool)
         warn(warning)
     budgets = [budget.describe() for budget in plan.budgets]
     if as_json:
-        report = {"tools": [*map(vars, tools)], "limits": plan.limits, "budgets": budgets}
+        report = {"tools": [*map(asdict, tools)], "limits": plan.limits, "budgets": budgets}
         return print_json(report | {"unmetered": plan.has_unmetered_tokens})
     rows = [[f"{t.server}/{t.tool}", t.price, t.gate, t.definition_bytes] for t in tools]
     print_table(["Tool", "Price", "Gate", "Bytes"], rows, numbers=["Bytes"])

@@ -3,10 +3,10 @@
 import os
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from decimal import Decimal
 
 import click
+from msgspec.structs import replace
 
 from cron_runner import entry
 from cron_runner.cli import common

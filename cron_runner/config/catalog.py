@@ -4,8 +4,9 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.importers.clients import included_servers
@@ -22,13 +23,12 @@ MAX_SERVERS = 100
 _OFF = ("false", "no", "off")
 
 
-@dataclass
-class Selection:
-    servers: dict[str, Server] = field(default_factory=dict)
-    skipped: dict[str, ConfigError] = field(default_factory=dict)
-    terms: dict[str, Terms] = field(default_factory=dict)
+class Selection(Struct):
+    servers: dict[str, Server] = {}
+    skipped: dict[str, ConfigError] = {}
+    terms: dict[str, Terms] = {}
     """Of the skipped servers too, where their cost keys can be read."""
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Problem] = []
     """What stops the job."""
 
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in, sorted_problems
 from cron_runner.config.home import Home
@@ -24,8 +25,7 @@ from cron_runner.spend.schema import ANY
 from cron_runner.spend.terms import MODEL, Terms
 
 
-@dataclass
-class Review:
+class Review(Struct):
     plans: list[Plan]
     usable: list[Plan]
     """Those that lack a variable or a package at most."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 COMMAND_LINE = "the command line"
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     file: Path | str
     line: int = 0
     key: str = ""
@@ -23,8 +23,7 @@ class Place:
         return f"{where}: {self.key}" if self.key else where
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(Struct, frozen=True):
     place: Place
     message: str
     is_missing: bool = False

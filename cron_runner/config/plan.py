@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, partial
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.catalog import Selection
 from cron_runner.config.errors import COMMAND_LINE, ConfigError, Place, Problem, collected_in
@@ -24,8 +26,7 @@ from cron_runner.spend.spelling import suggestion
 from cron_runner.spend.terms import MODEL, Terms
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """A job with all that it needs. A run gets one only from `Draft.validated`."""
 
     job: Job
@@ -71,8 +72,7 @@ class Plan:
         return {each.server: {"spend_limit": each.limit, "unit": each.unit} for each in terms}
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Struct, frozen=True):
     """A plan as far as the files allow, so that even a broken job can be checked and logged."""
 
     plan: Plan

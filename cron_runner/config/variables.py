@@ -4,8 +4,9 @@ import io
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse.files import read_text

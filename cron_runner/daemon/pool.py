@@ -5,10 +5,11 @@ import os
 import signal
 import sys
 import time
-from dataclasses import dataclass
 from datetime import timedelta
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+
+from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.home import Home
@@ -24,14 +25,12 @@ BUSY_RETRY_SECONDS = 15
 _RECOVERY_SECONDS = 60
 
 
-@dataclass
-class _Wakeup:
+class _Wakeup(Struct):
     timeout: float
     not_before: float
 
 
-@dataclass
-class _Running:
+class _Running(Struct):
     process: BaseProcess
     timeout: float
     deadline: float

@@ -5,12 +5,12 @@ A client that asks for the stateless protocol is told that there is no such meth
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 from mcp import types
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
+from msgspec import Struct
 
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool, by_alias
@@ -27,17 +27,16 @@ Record = Callable[[str, Any, ToolResult], Message]
 _CANCELLED = ToolResult.saying("not_sent", "The call did not run: it was cancelled.")
 
 
-@dataclass
-class McpEndpoint:
+class McpEndpoint(Struct):
     gateway: Gateway
     instructions: str
     record: Record
     client_capabilities: Any = None
     has_listed: bool = False
-    _unsent: dict[int, tuple[str, Any, anyio.CancelScope]] = field(default_factory=dict)
+    _unsent: dict[int, tuple[str, Any, anyio.CancelScope]] = {}
     """Each waiting call's session and id, by its message's identity, since scripts reuse ids."""
     _named: tuple[list[Tool], dict[str, Tool]] | None = None
-    _known_to: dict[str, list[Tool]] = field(default_factory=dict)
+    _known_to: dict[str, list[Tool]] = {}
     """The tools that each session last listed, or was told to list."""
 
     @property

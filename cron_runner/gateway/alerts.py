@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Protocol
+
+from msgspec.structs import replace
 
 from cron_runner.log.events import LogError
 from cron_runner.spend.amounts import ZERO, against, plain

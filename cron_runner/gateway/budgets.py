@@ -7,9 +7,10 @@ other host shares, the last totals and its own spend since are exact, and nothin
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
+
+from msgspec.structs import replace
 
 from cron_runner.log.writer import Log
 from cron_runner.result import StopRun

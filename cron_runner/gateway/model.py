@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import anyio
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.gateway.meter import Meter
@@ -26,8 +27,7 @@ USEFUL_CAP = 8192
 """With less than this left beside other runs' holds, a request waits for them."""
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Struct, frozen=True):
     """A request that is yet to be held."""
 
     model: str
@@ -40,8 +40,7 @@ class Wanted:
     """USD that the hold must leave, for a later request."""
 
 
-@dataclass(frozen=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """The charge for a request's worst case, which holds if it is sent with this cap."""
 
     charge: Charge
@@ -135,7 +134,7 @@ class MeteredModel:
                 raise
 
     def _settle(self, hold: Hold, finish: dict[str, Any], report: Report) -> None:
-        finish |= {"outcome": "ok", **(vars(report.usage) if report.usage else {})}
+        finish |= {"outcome": "ok", **(asdict(report.usage) if report.usage else {})}
         bill = hold.pricing.bill(hold.bound, hold.cap, report, datetime.now(UTC))
         if bill.modes:
             finish["modes"] = list(bill.modes)

@@ -1,6 +1,7 @@
 """Turns what one server lists into the tools that a run offers, each with its rule."""
 
-from dataclasses import dataclass, field, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.plan import Plan
 from cron_runner.gateway.tools import Tool
@@ -12,14 +13,13 @@ from cron_runner.servers.listing import ListedTool, Listing, is_wanted
 from cron_runner.spend.schema import Schema
 
 
-@dataclass
-class Offer:
+class Offer(Struct):
     """Each map is by the server's own name for a tool."""
 
-    tools: dict[str, Tool] = field(default_factory=dict)
-    listed: dict[str, ListedTool] = field(default_factory=dict)
-    repaired: dict[str, str] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
+    tools: dict[str, Tool] = {}
+    listed: dict[str, ListedTool] = {}
+    repaired: dict[str, str] = {}
+    left_out: dict[str, str] = {}
 
     def leave_out(self, name: str, why: str) -> None:
         del self.tools[name]

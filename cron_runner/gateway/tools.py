@@ -4,22 +4,22 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from cron_runner.models.property_names import with_real_names
 from cron_runner.models.turns import ToolSpec
 from cron_runner.spend.terms import Rule
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(Struct, frozen=True):
     """A tool's rule at the gate, with its description and repaired schema, both masked."""
 
     rule: Rule
     description: str
     schema: dict[str, Any]
-    real_names: Mapping[str, str] = field(default_factory=dict)
+    real_names: Mapping[str, str] = {}
     """The server's name for each property that `schema` shows under another."""
 
     @property

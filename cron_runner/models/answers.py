@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from cron_runner.models.turns import Finish, Reply
 from cron_runner.spend.json_values import as_json

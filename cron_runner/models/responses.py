@@ -1,7 +1,8 @@
 """OpenAI's Responses API, used without stored state. It caches prompts by itself."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.models.answers import judged

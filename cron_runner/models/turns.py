@@ -1,8 +1,10 @@
 """What passes between a model and the loop, whatever the API."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
+
+from msgspec import Struct, field
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.spend.tokens import Usage
@@ -12,15 +14,13 @@ Item = dict[str, Any]
 """A message, or a part of one, in an API's own form."""
 
 
-@dataclass(frozen=True)
-class ToolSpec:
+class ToolSpec(Struct, frozen=True):
     name: str
     description: str
     schema: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class ToolCall:
+class ToolCall(Struct, frozen=True):
     """A tool call as the model asked for it."""
 
     id: str
@@ -29,8 +29,7 @@ class ToolCall:
     """None where the model sent something other than a JSON object."""
 
 
-@dataclass(frozen=True)
-class ToolOutput:
+class ToolOutput(Struct, frozen=True):
     """What the model is told of a call."""
 
     call_id: str
@@ -42,8 +41,7 @@ Finish = Literal["complete", "cut_off", "too_long", "no_answer", "blocked"]
 """A reply is whole; ran into the cap; ran into the window; is worth asking again; or is final."""
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Struct, frozen=True):
     text: str = ""
     """The answer alone, or what the model says beside its calls. Never its thinking."""
     calls: Sequence[ToolCall] = ()
@@ -81,13 +79,12 @@ class ModelError(Exception):
     """The provider will not take the conversation's earlier turns, such as their signatures."""
 
 
-@dataclass(frozen=True)
-class Outgoing:
+class Outgoing(Struct, frozen=True):
     """Another program's request, in its own API."""
 
     api: ApiName
     body: bytes
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     is_beta: bool = False
 
 

@@ -4,7 +4,7 @@ These are estimates, unlike the bounds behind a hold: a request that proves too 
 and corrects them.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 BYTES_PER_TOKEN = 3
 _UNKNOWN_ROOM = 400_000
@@ -12,8 +12,7 @@ _MIN_ROOM = 1500
 _MIN_CAP = 256
 
 
-@dataclass
-class Window:
+class Window(Struct):
     tokens: int | None
     max_cap: int
     """The most output to ask for."""

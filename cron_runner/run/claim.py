@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.schema.jobs import Job, Overrides
@@ -23,8 +25,7 @@ if TYPE_CHECKING:
     from cron_runner.endpoints.mcp_stdio import StdioClient
 
 
-@dataclass(frozen=True)
-class RunRequest:
+class RunRequest(Struct, frozen=True):
     listener: Listener
     trigger: Trigger = "manual"
     overrides: Overrides = field(default_factory=Overrides)
@@ -44,8 +45,7 @@ class RunRequest:
         return self.trigger in ("timer", "serve")
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """What a wake-up found, and what it now holds."""
 
     run_id: str = field(default_factory=lambda: os.urandom(8).hex())

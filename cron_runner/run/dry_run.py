@@ -2,10 +2,10 @@
 
 import os
 from contextlib import closing
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec import Struct
 
 from cron_runner.config.plan import KnownTerms, Plan
 from cron_runner.gateway.servers import connect
@@ -25,8 +25,7 @@ from cron_runner.state.directory import StateDir
 from cron_runner.store.charges import Charges
 
 
-@dataclass(frozen=True)
-class ToolRow:
+class ToolRow(Struct, frozen=True):
     server: str
     tool: str
     offered_as: str

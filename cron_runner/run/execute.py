@@ -1,9 +1,9 @@
 """The whole of a run, from top to bottom."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import anyio
+from msgspec.structs import replace
 
 from cron_runner.agents.folder import RunFolder
 from cron_runner.config.plan import draft_plan

@@ -1,9 +1,10 @@
 """`--continue`: finds the run, checks that it can go on as asked, and reads what it did."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+
+from msgspec.structs import replace
 
 from cron_runner.agents.transcript import NAME, History, LoggedCall, read_entries
 from cron_runner.config.errors import ConfigError, Place

@@ -4,10 +4,11 @@ import time
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from cron_runner.agents.transcript import History
 from cron_runner.audit.receipt import Receipt

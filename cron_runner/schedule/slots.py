@@ -1,8 +1,9 @@
 """Which slot a wake-up should run, and which slots it finds lost."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
+
+from msgspec import Struct
 
 from cron_runner.schedule.times import Schedule
 
@@ -11,8 +12,7 @@ MAX_MISSED = 100
 """A long outage names only its first lost slots."""
 
 
-@dataclass(frozen=True)
-class Due:
+class Due(Struct, frozen=True):
     slot: datetime | None = None
     missed: tuple[datetime, ...] = ()
 

@@ -7,13 +7,13 @@ really shows a matching time. Any other fires once: on the first pass, or at the
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cache
 from itertools import count, takewhile
 from math import ceil
 
 from cronsim import CronSim, CronSimError
+from msgspec import Struct
 
 from cron_runner.schedule.durations import format_duration, parse_duration
 
@@ -30,8 +30,7 @@ _FORMS = 'write five cron fields ("30 2 * * *"), "@daily", "every 30m" or an ISO
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-@dataclass(frozen=True)
-class Cron:
+class Cron(Struct, frozen=True):
     expression: str
     zone: tzinfo
 
@@ -77,8 +76,7 @@ class Cron:
                 second_passes += found[1:]
 
 
-@dataclass(frozen=True)
-class Every:
+class Every(Struct, frozen=True):
     seconds: int
 
     def __str__(self) -> str:
@@ -95,8 +93,7 @@ class Every:
         return ceil(31 * 86400 / self.seconds)
 
 
-@dataclass(frozen=True)
-class Once:
+class Once(Struct, frozen=True):
     at: datetime
 
     def __str__(self) -> str:

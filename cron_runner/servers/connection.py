@@ -4,12 +4,12 @@ A remote server gets a new session when it needs one. A process that has died is
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import anyio
 from mcp import types
 from mcp.shared.exceptions import SessionNotFoundError
+from msgspec.structs import replace
 
 from cron_runner.config.schema.servers import Server
 from cron_runner.network import retry_after

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import httpx2
+from msgspec import Struct
 
 from cron_runner.redaction import Secrets
 from cron_runner.tool_result import ToolResult
@@ -26,8 +26,7 @@ _NO_SESSION = re.compile("Bad Request: (No valid session ID|Server not initializ
 _current: ContextVar["Delivery"] = ContextVar("delivery")
 
 
-@dataclass
-class Delivery:
+class Delivery(Struct):
     status: int | None = None
     summary: str = ""
     body: str = ""

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import anyio
 from mcp import types
+from msgspec.structs import replace
 
 from cron_runner.tool_result import ToolResult
 

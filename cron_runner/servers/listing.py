@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from msgspec import Struct
+
 from cron_runner.config.schema.servers import ToolFilter
 from cron_runner.spend.json_values import as_json, is_shallow, look_up
 
@@ -24,10 +26,9 @@ class ListedTool:
         return (self.schema, self.is_read_only) == (other.schema, other.is_read_only)
 
 
-@dataclass
-class Listing:
-    tools: dict[str, ListedTool] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
+class Listing(Struct):
+    tools: dict[str, ListedTool] = {}
+    left_out: dict[str, str] = {}
     """Why, by name. A tool with no name goes by its place in its page, such as `#3`."""
 
     @property

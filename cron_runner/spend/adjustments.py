@@ -5,9 +5,11 @@ month goes below 0, and a correction of last week's typo gives today's budget no
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.spend.amounts import MAX_PLACES, ZERO
 
@@ -15,8 +17,7 @@ _SLICE_SECONDS = 15 * 60
 """Every budget's period, in every time zone, is made of whole quarter hours."""
 
 
-@dataclass(frozen=True)
-class Spend:
+class Spend(Struct, frozen=True):
     job: str
     at: datetime
     cost: Decimal

@@ -2,10 +2,11 @@
 
 from calendar import monthrange
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from cron_runner.spend.amounts import USD, ZERO, plain
 from cron_runner.spend.ledger import fits_in
@@ -16,14 +17,12 @@ Per = Literal["run", "hour", "day", "week", "month"]
 WARNING_SHARE = Decimal("0.8")
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(Struct, frozen=True):
     start: datetime
     end: datetime
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(Struct, frozen=True):
     limit: Decimal
     per: Per
     zone: tzinfo = UTC
@@ -73,8 +72,7 @@ class Budget:
         return date(year, month + 1, min(self.resets_on, monthrange(year, month + 1)[1]))
 
 
-@dataclass(frozen=True)
-class BudgetStatus:
+class BudgetStatus(Struct, frozen=True):
     """How much of a budget is used in the current period."""
 
     budget: Budget

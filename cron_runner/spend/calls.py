@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, Protocol
+
+from msgspec import Struct
 
 from cron_runner.spend.amounts import ZERO, against, plain
 from cron_runner.spend.budgets import BudgetStatus
@@ -20,8 +21,7 @@ Reason = Literal["spend_limit", "budget", "untrusted", "unpriced", "duplicate", 
 FINGERPRINT_LENGTH = 16
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True, dict=True):
     id: str
     rule: Rule
     arguments: Mapping[str, Any]
@@ -41,8 +41,7 @@ class Call:
         return hashlib.sha256(text.encode()).hexdigest()[:FINGERPRINT_LENGTH]
 
 
-@dataclass(frozen=True)
-class Charge:
+class Charge(Struct, frozen=True):
     """A call that is admitted, and written in the log."""
 
     call: Call
@@ -54,8 +53,7 @@ class Charge:
         return self.quote.cost
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     call: Call
     reason: Reason
     why: str

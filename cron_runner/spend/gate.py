@@ -5,8 +5,9 @@ reported, and the vendors' balances. It writes nothing down; `gateway.meter` doe
 """
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from dataclasses import replace
 from decimal import Decimal
+
+from msgspec.structs import replace
 
 from cron_runner.spend.amounts import MAX_PLACES, ZERO, plain
 from cron_runner.spend.budgets import BudgetStatus

@@ -1,16 +1,16 @@
 """What one run has spent, server by server."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.terms import Terms
 
 
-@dataclass
-class Account:
+class Account(Struct):
     unit: str
     limit: Decimal | None
     spent: Decimal = ZERO
@@ -48,8 +48,7 @@ def open_ledger(terms: Iterable[Terms], carried: Mapping[str, Decimal]) -> Ledge
 MISMATCH_FACTOR = Decimal("1.25")
 
 
-@dataclass
-class Balance:
+class Balance(Struct):
     """A vendor's own balance through a run, as a check on the declared prices."""
 
     allowed: Decimal | None

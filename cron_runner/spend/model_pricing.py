@@ -10,10 +10,12 @@ own price, a listed mode adds the same share as it adds to the list price.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import ROUND_CEILING, Decimal
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.spend import surcharges
 from cron_runner.spend.amounts import ZERO
@@ -34,8 +36,7 @@ _OWN_KEY_FEE = Decimal("1.05")
 """What OpenRouter adds to a route's bill when the user brings a key for its provider."""
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Struct, frozen=True):
     """The most that one request can cost, for any cap on its output."""
 
     rates: Rates
@@ -44,9 +45,9 @@ class Bound:
     uncapped_tokens: int = 0
     """Output that the cap does not count."""
     fee: Decimal = ZERO
-    modes: Modes = field(default_factory=dict)
+    modes: Modes = {}
     """The surcharges that the request asks for."""
-    pins: Mapping[str, Any] = field(default_factory=dict)
+    pins: Mapping[str, Any] = {}
     thinking: Mapping[str, Any] | None = None
     """Anthropic's setting, if it has a budget, which must stay below the cap."""
     unknowns: tuple[Unknown, ...] = ()
@@ -84,8 +85,7 @@ class Bound:
         return fields
 
 
-@dataclass(frozen=True)
-class Bill:
+class Bill(Struct, frozen=True):
     cost: Decimal
     modes: tuple[str, ...] = ()
     """Those other than the standard ones, as in `speed: fast`."""
@@ -93,16 +93,15 @@ class Bill:
     """Set if the reply shows a surcharge of unknown price. The cost is then at least the hold."""
 
 
-@dataclass(frozen=True)
-class Pricing:
+class Pricing(Struct, frozen=True):
     """How one model is billed at one endpoint."""
 
     price: Rates | None
     """Fixed standard rates, or None for those of the tariff."""
     tariff: Callable[[], Tariff | None] = lambda: None
     """A function, since the list is slow to load and a fixed price seldom needs it."""
-    factors: Mapping[tuple[str, str], Decimal] = field(default_factory=dict)
-    account_modes: Modes = field(default_factory=dict)
+    factors: Mapping[tuple[str, str], Decimal] = {}
+    account_modes: Modes = {}
     """Surcharges that an account can turn on for every request that does not choose."""
     takes_default_tier: bool = False
     takes_max_price: bool = False

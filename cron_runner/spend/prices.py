@@ -4,9 +4,10 @@ Where a server could read an argument in several ways, the most expensive readin
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import ROUND_CEILING, Decimal
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from cron_runner.spend.amounts import TOO_LARGE, ZERO, as_number, plain
 from cron_runner.spend.arguments import BOOLEANS, UNREADABLE, defaults, path_of, readings
@@ -19,8 +20,7 @@ class Unpriced(Exception):
     """The arguments do not bound the price. The text never quotes them."""
 
 
-@dataclass(frozen=True)
-class Quote:
+class Quote(Struct, frozen=True):
     cost: Decimal
     working: str | None = None
     """How the arguments set the cost. It holds only counts and words from the price table."""
@@ -28,8 +28,7 @@ class Quote:
     """The multiplier that `times` came to."""
 
 
-@dataclass(frozen=True)
-class _Argument:
+class _Argument(Struct, frozen=True):
     """What one named argument may be in one call."""
 
     given: list[Any]
@@ -45,8 +44,7 @@ class _Argument:
         return cls(given, list(defaults(path, schema)) if None in given else [], schema.at(path))
 
 
-@dataclass(frozen=True)
-class By:
+class By(Struct, frozen=True):
     """The base price, chosen by an argument's value."""
 
     argument: str
@@ -63,8 +61,7 @@ class By:
         return max(choices, key=lambda choice: choice[0])
 
 
-@dataclass(frozen=True)
-class Plus:
+class Plus(Struct, frozen=True):
     """A surcharge for an argument that is set, or that contains a value."""
 
     argument: str
@@ -82,8 +79,7 @@ class Plus:
         return _holds(given, self.contains)
 
 
-@dataclass(frozen=True)
-class Times:
+class Times(Struct, frozen=True):
     """A multiplier: one for each `per` of an argument's count, rounded up."""
 
     argument: str
@@ -116,8 +112,7 @@ class Times:
         return count if 0 < count < TOO_LARGE else None
 
 
-@dataclass(frozen=True)
-class Price:
+class Price(Struct, frozen=True):
     low: Decimal = ZERO
     high: Decimal = ZERO
     note: str | None = None

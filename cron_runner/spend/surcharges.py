@@ -5,8 +5,9 @@ It takes the body of a request in any of the three APIs, from any sender, so it 
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from cron_runner.spend.json_values import look_up
 
@@ -78,8 +79,7 @@ _THINKING_BUDGETS = ("thinking_budget", "reasoning.max_tokens")
 Path = tuple[str | int, ...]
 
 
-@dataclass(frozen=True)
-class Unknown:
+class Unknown(Struct, frozen=True):
     """A part of a request whose cost is not known."""
 
     path: Path

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from decimal import Decimal
 from fnmatch import fnmatchcase
+
+from msgspec import Struct
 
 from cron_runner.spend.arguments import Forced, path_of
 from cron_runner.spend.prices import FREE, Price
@@ -18,15 +19,14 @@ EVERY_OTHER_TOOL = "*"
 MAX_REPEATS = 5
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """All that the gate knows of one tool."""
 
     server: str
     tool: str
     price: Price = FREE
     trusted: bool = True
-    forced: Forced = field(default_factory=dict)
+    forced: Forced = {}
     schema: Schema = ANY
     is_read_only: bool = False
     is_unlisted: bool = False
@@ -39,14 +39,13 @@ class Rule:
         return self.is_read_only and self.price.is_free
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(Struct, frozen=True):
     server: str
     unit: str
     limit: Decimal | None = None
     usd_per_unit: Decimal | None = None
-    prices: Mapping[str, Price] = field(default_factory=dict)
-    forced: Mapping[str, Forced] = field(default_factory=dict)
+    prices: Mapping[str, Price] = {}
+    forced: Mapping[str, Forced] = {}
     trusted: bool = True
     approved: tuple[str, ...] = ()
     max_repeats: int = MAX_REPEATS

@@ -1,10 +1,12 @@
 """Counts of tokens, and the rates at which they are billed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from cron_runner.spend.amounts import ZERO
 
@@ -12,8 +14,7 @@ Modes = Mapping[str, str]
 """Request fields that change the rates, with their values, as in `{"speed": "fast"}`."""
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(Struct, frozen=True):
     input_tokens: int
     """All of the input, the cache's reads and writes included."""
     output_tokens: int = 0
@@ -23,8 +24,7 @@ class Usage:
     """The part of the writes that is kept for an hour, at a higher rate."""
 
 
-@dataclass(frozen=True)
-class Rates:
+class Rates(Struct, frozen=True):
     """USD for a million tokens of each kind."""
 
     input: Decimal = ZERO
@@ -49,11 +49,11 @@ class Rates:
         return (input_tokens * highest + output_tokens * self.output).scaleb(-6)
 
     def times(self, factor: Decimal) -> "Rates":
-        return Rates(*(rate * factor for rate in vars(self).values()))
+        return Rates(*(rate * factor for rate in astuple(self)))
 
     def at_least(self, other: "Rates") -> "Rates":
         """The higher of the two rates for each kind of token."""
-        return Rates(*map(max, vars(self).values(), vars(other).values()))
+        return Rates(*map(max, astuple(self), astuple(other)))
 
 
 FREE_OF_CHARGE = Rates()

@@ -1,9 +1,11 @@
 """Reads what a model's reply says of its own cost, whole or streamed, in each of the three APIs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.spend.json_values import amount_at, look_up
 from cron_runner.spend.surcharges import modes_in
@@ -23,13 +25,12 @@ _PAID_ITEMS = ("file_search_call", "code_interpreter_call", "image_generation_ca
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "message_delta")
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Struct, frozen=True):
     """What a reply says of its cost."""
 
     usage: Usage | None = None
     """None for counts that are missing or make no sense."""
-    modes: Modes = field(default_factory=dict)
+    modes: Modes = {}
     web_searches: int = 0
     other_fees: tuple[str, ...] = ()
     """What else was billed, in words. None of it has a known price."""

@@ -4,9 +4,11 @@ import getpass
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.plan import KnownTerms
@@ -25,8 +27,7 @@ ADJUSTMENT = "adjustment"
 """The `tool` of an adjustment's event."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """What the operator asked for."""
 
     job: str | None

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from datetime import tzinfo
 from typing import Self
+
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home

@@ -8,9 +8,11 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from cron_runner.log.events import Trigger
 
@@ -20,8 +22,7 @@ GRACE_SECONDS = 10
 _TIMED_OUT = "Timeout"  # the word with which `faulthandler` starts its report
 
 
-@dataclass(frozen=True)
-class RunInfo:
+class RunInfo(Struct, frozen=True):
     """What another process needs in order to finish a killed run."""
 
     run_id: str
@@ -33,8 +34,7 @@ class RunInfo:
     v: int = 1
 
 
-@dataclass
-class PidFile:
+class PidFile(Struct):
     """A run's file in `state/live`, open and locked."""
 
     path: Path

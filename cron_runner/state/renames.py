@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.plan import KnownTerms
 from cron_runner.spend.amounts import plain
@@ -12,8 +14,7 @@ from cron_runner.spend.budgets import Budget
 from cron_runner.store.charges import Charges, Spender, all_spenders
 
 
-@dataclass(frozen=True)
-class Orphan:
+class Orphan(Struct, frozen=True):
     """Spend in a budget's current period, under a name that is gone."""
 
     spender: Spender

@@ -7,7 +7,6 @@ rows up to some id, so bringing it up to date reads only the rows added since.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -15,6 +14,8 @@ from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.spend.amounts import ZERO, plain
 from cron_runner.spend.budgets import Budget, BudgetStatus, Period
@@ -93,8 +94,7 @@ class _Tally(msgspec.Struct):
 _decode_tally = msgspec.json.Decoder(_Tally).decode
 
 
-@dataclass(frozen=True)
-class Charges:
+class Charges(Struct, frozen=True):
     """Totals as one run sees them. `chain` is the id of the first run of its conversation."""
 
     store: Store
@@ -188,8 +188,7 @@ def _key(budget: Budget, span: Period | str) -> str:
     return repr((budget.job, budget.server, when))
 
 
-@dataclass(frozen=True)
-class Spender:
+class Spender(Struct, frozen=True):
     """A name that has spent, and when. It shows spend that a rename has left behind."""
 
     job: str

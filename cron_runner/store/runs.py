@@ -1,7 +1,8 @@
 """The state of each run, and the answers that later runs build on."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
+
+from msgspec import Struct
 
 from cron_runner.store.database import Store
 
@@ -9,8 +10,7 @@ RUNNING = "running"
 MAX_ANSWER_LENGTH = 100_000
 
 
-@dataclass(frozen=True)
-class RunState:
+class RunState(Struct, frozen=True):
     run_id: str
     job: str
     chain: str

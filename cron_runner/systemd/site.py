@@ -4,9 +4,10 @@ import hashlib
 import os
 import pwd
 import re
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+
+from msgspec import Struct
 
 from cron_runner.config.errors import Problem
 from cron_runner.config.home import Home, credentials_root
@@ -18,19 +19,18 @@ _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
 _SET_BY_SYSTEMD = {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "LANG", "XDG_RUNTIME_DIR"}
 
 
-@dataclass
-class UnitPlan:
+class UnitPlan(Struct):
     """The units that a home needs, by file name, and the problems in its jobs."""
 
     home: Home
     site: Site
-    units: dict[str, str] = field(default_factory=dict)
-    credentials: set[str] = field(default_factory=set)
+    units: dict[str, str] = {}
+    credentials: set[str] = set()
     """The variables that come from this shell, where a unit would not find them."""
-    unreadable: set[str] = field(default_factory=set)
+    unreadable: set[str] = set()
     """Units, without their suffix, of jobs whose files are too broken to say."""
-    errors: list[Problem] = field(default_factory=list)
-    warnings: list[Problem] = field(default_factory=list)
+    errors: list[Problem] = []
+    warnings: list[Problem] = []
 
 
 def credentials_folder(home: Path, is_user: bool) -> Path:

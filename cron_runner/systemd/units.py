@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cache
 from math import ceil
 from pathlib import Path
 
 import jinja2
+from msgspec import Struct
 
 from cron_runner.config.schema.jobs import Job
 from cron_runner.schedule.calendars import on_calendar
@@ -16,8 +16,7 @@ DAEMON_UNIT = "cron-runner.service"
 _SECONDS_TO_END = 120
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """Where units will run."""
 
     home: Path

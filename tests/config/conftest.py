@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import asdict
 
 from cron_runner.config.home import Home
 from cron_runner.config.plan import draft_plan
@@ -18,7 +19,7 @@ def plan(home, clean_environment):
         )
         loaded = Home(home.path)
         draft = draft_plan(loaded, loaded.job("job"), Overrides(**overrides))
-        return SimpleNamespace(**vars(draft.plan), problems=draft.problems)
+        return SimpleNamespace(**asdict(draft.plan), problems=draft.problems)
 
     return build
 

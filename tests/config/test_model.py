@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
+from msgspec.structs import asdict
 
 from cron_runner.config.resolve.price_list import listed_tariff
 from cron_runner.spend.tokens import Usage
@@ -258,6 +259,6 @@ def test_our_rates_give_the_price_lists_own_cost_and_a_hold_covers_it(provider):
             rates, prices = tariff.rates(usage.input_tokens, now, {}), tariff.model.get_prices(now)
             assert (
                 rates.cost(usage)
-                == prices.calc_price(genai_prices.Usage(**vars(usage)))["total_price"]
+                == prices.calc_price(genai_prices.Usage(**asdict(usage)))["total_price"]
             )
             assert rates.worst_case(usage.input_tokens, usage.output_tokens) >= rates.cost(usage)

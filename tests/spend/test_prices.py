@@ -1,9 +1,9 @@
-from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from cron_runner.spend.json_values import amount_at
 from cron_runner.spend.prices import By, Plus, Price, Times, Unpriced

@@ -1,7 +1,8 @@
 """Servers from other clients' files: Claude Desktop, Claude Code, Cursor, VS Code and Hermes."""
 
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node

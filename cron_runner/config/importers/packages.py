@@ -3,11 +3,11 @@
 import ipaddress
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+from msgspec import Struct
 from pydantic import StringConstraints
 
 from cron_runner.config.errors import ConfigError, Place, Problem, collected_in
@@ -62,8 +62,7 @@ class _Remote(_Typed):
     headers: TextMap = {}
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(Struct, frozen=True):
     name: str
     servers: dict[str, Layer]
     warnings: list[Problem]

@@ -6,10 +6,10 @@ floats and expand aliases without bound, so the tree is built here from the pars
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import yaml
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse.nodes import Node, Unquoted

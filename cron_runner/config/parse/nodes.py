@@ -1,8 +1,10 @@
 """A parsed file, in which every value knows its place and scalars are still text."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError, Place, Problem
 
@@ -11,8 +13,7 @@ class Unquoted(str):
     """Text that was written without quotes, and so may be a number or a boolean."""
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Struct, frozen=True):
     value: "str | list[Node] | dict[str, Node] | None"
     place: Place
     fault: str | None = None

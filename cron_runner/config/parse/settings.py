@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+from msgspec import Struct
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
@@ -27,8 +27,7 @@ _PARENTS = dict.fromkeys(COST_KEYS, "its server in mcp_servers") | dict.fromkeys
 _MAY_HOLD_SECRETS = ("env", "header", "args", "url", "key", "auth", "notify", "store", "cert")
 
 
-@dataclass
-class _UnknownKey:
+class _UnknownKey(Struct):
     nearest: str | None
 
 

@@ -1,7 +1,5 @@
 """Resolves a job's `agent`: the program that does its task in place of the built-in loop."""
 
-from dataclasses import dataclass
-
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import validate
 from cron_runner.config.resolve.layers import ServerResolver, check_relative_paths, note_secrets
@@ -13,8 +11,7 @@ _SET_BY_THE_RUN = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_
 _SET_BY_THE_RUN |= {"CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class AgentProgram(Program):
+class AgentProgram(Program, frozen=True, kw_only=True):
     entry: AgentEntry
     model_name: str | None = None
 

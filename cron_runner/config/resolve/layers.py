@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
+
+from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.parse.nodes import Node
@@ -30,10 +31,9 @@ _GUARD_KEYS = COST_KEYS | {"trust", "arguments"}
 _PRICE_KEYS = COST_KEYS | {"arguments"}
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(Struct, frozen=True):
     node: Node
-    context: Mapping[str, str] = field(default_factory=dict)
+    context: Mapping[str, str] = {}
     """Variables that the layer's own file defines, such as `workspaceFolder`."""
     is_package: bool = False
     problems: Sequence[Problem] = ()
@@ -49,8 +49,7 @@ def is_misspelt_override(layers: Sequence[Layer]) -> bool:
     return not is_whole and any(layer.node.sets(*_GUARD_KEYS) for layer in layers)
 
 
-@dataclass(frozen=True)
-class ServerResolver:
+class ServerResolver(Struct, frozen=True):
     home: Path
     variables: Variables
     model_keys: Collection[str]

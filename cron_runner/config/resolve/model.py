@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.parse.nodes import Node
@@ -25,15 +27,14 @@ from cron_runner.spend.usage import ApiName
 _PLACEHOLDER_KEYS = {*PROVIDERS, "lmstudio", "anything", "placeholder", "unused", "ignored"}
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+class Model(Struct, frozen=True, eq=False):
     """A model at an endpoint, with its prices. It equals only itself, so it can be a key."""
 
     name: str
     provider: str
     base_url: str
     api: ApiName
-    api_key: str | None = field(repr=False)
+    api_key: str | None
     max_output_tokens: int
     timeout: float
     params: Mapping[str, Any]
@@ -41,8 +42,11 @@ class Model:
     terms: Terms
     unpriced: Problem | None
     """Why no hold can bound a request, which is allowed only with no limit over the model."""
-    entry: ModelEntry = field(repr=False)
+    entry: ModelEntry
     fallbacks: Sequence["Model"] = ()
+
+    def __repr__(self) -> str:
+        return f"Model({self.label})"  # without its key
 
     @property
     def label(self) -> str:

@@ -1,13 +1,13 @@
 """Model prices from genai-prices, which works offline."""
 
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, TieredPrices
+from msgspec import Struct
 
 from cron_runner.config.resolve.providers import host_of
 from cron_runner.spend.amounts import ZERO
@@ -19,8 +19,7 @@ _PRICED_BY_REGION = ("azure", "aws", "google")
 _GLOBAL_HOSTS = ("generativelanguage.googleapis.com", "aiplatform.googleapis.com")
 
 
-@dataclass(frozen=True)
-class ListedTariff:
+class ListedTariff(Struct, frozen=True):
     model: ModelInfo
 
     def rates(self, input_tokens: int, at: datetime, modes: Modes) -> Rates:

@@ -1,16 +1,16 @@
 """The model providers that are known by name."""
 
-from dataclasses import dataclass
 from ipaddress import ip_address
 from urllib.parse import urlsplit
+
+from msgspec import Struct
 
 from cron_runner.spend.usage import ApiName
 
 _PRIVATE_DOMAINS = (".internal", ".local", ".lan", ".home.arpa", ".svc")
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(Struct, frozen=True):
     base_url: str
     key_variables: tuple[str, ...] = ()
     api: ApiName = "chat"

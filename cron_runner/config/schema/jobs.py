@@ -1,13 +1,14 @@
 """A job file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field
 
 from cron_runner.config.errors import ConfigError, Place, Problem
@@ -89,8 +90,7 @@ class JobEntry(Settings):
     mcp_servers: Any = None
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True, dict=True):
     """The valid part of a job file, so that even a broken job is scheduled and reported."""
 
     name: str
@@ -161,8 +161,7 @@ def note_secret_urls(variables: Variables, notify: Notify | None, **others: str 
         variables.secrets.add_if_random(name, urls)
 
 
-@dataclass(frozen=True)
-class Overrides:
+class Overrides(Struct, frozen=True):
     model: str | None = None
     base_url: str | None = None
-    spend_limits: Mapping[str, Decimal] = field(default_factory=dict)
+    spend_limits: Mapping[str, Decimal] = {}

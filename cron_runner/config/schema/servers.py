@@ -5,11 +5,11 @@ import os
 import re
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
+from msgspec import Struct
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cron_runner.config.parse.settings import Settings
@@ -154,8 +154,7 @@ def login_dir(state_dir: Path, server: str) -> Path:
     return state_dir / "logins" / quote(server, safe="").replace(".", "%2E")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Program:
+class Program(Struct, frozen=True, kw_only=True):
     """A server or an agent, with the folders that its paths start from."""
 
     name: str
@@ -174,8 +173,7 @@ class Program:
         return self.home / os.path.expanduser(written)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Server(Program):
+class Server(Program, frozen=True, kw_only=True):
     """A server with all of its layers applied."""
 
     entry: ServerEntry
