@@ -6,7 +6,7 @@ It asks again only where a server turns down streaming, which costs nothing.
 import json
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
@@ -33,6 +33,7 @@ from cron_runner.spend.usage import ApiName, Report, StreamedReport, read_report
 _STREAM_WITH_USAGE = b',"stream":true,"stream_options":{"include_usage":true}}'
 _STREAM = b',"stream":true}'
 _PLAIN = b"}"
+_HEADERS = {"content-type": "application/json", "user-agent": "cron-runner"}
 _CLOSE_SECONDS = 0.5
 """How long a finished stream may take to close, so that its connection can be used again."""
 
@@ -50,7 +51,6 @@ class ModelClient:
         self._has_streamed_well = False
         self._urls = {name: httpx2.URL(api.url(model)) for name, api in APIS.items()}
         self._client = httpx2.AsyncClient(
-            headers={"Content-Type": "application/json"},
             timeout=httpx2.Timeout(model.timeout, connect=min(model.timeout / 2, 15), pool=None),
             limits=httpx2.Limits(max_connections=None),
             verify=tls_for(model.base_url),
@@ -155,11 +155,11 @@ class ModelClient:
         url = self._urls[request.api]
         if request.is_beta:
             url = url.copy_add_param("beta", "true")
-        headers = APIS[request.api].headers(self._model.api_key) | dict(request.headers)
+        headers = {**_HEADERS, **APIS[request.api].headers(self._model.api_key), **request.headers}
         try:
-            async with self._client.stream(
-                "POST", url, content=request.body, headers=headers
-            ) as response:
+            # Built here, as the client would merge in cookies and defaults that no API needs.
+            sent = httpx2.Request("POST", url, headers=headers, content=request.body)
+            async with aclosing(await self._client.send(sent, stream=True)) as response:
                 yield response
         except NO_CONNECTION as error:
             if _is_untrusted(error):

@@ -19,6 +19,7 @@ from cron_runner.spend.terms import Rule, Terms
 Reason = Literal["spend_limit", "budget", "untrusted", "unpriced", "duplicate", "balance"]
 
 FINGERPRINT_LENGTH = 16
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Call(Struct, frozen=True, dict=True):
@@ -37,7 +38,7 @@ class Call(Struct, frozen=True, dict=True):
     @cached_property
     def fingerprint(self) -> str:
         """A digest that is the same for identical calls."""
-        text = json.dumps([self.rule.server, self.rule.tool, self.arguments], sort_keys=True)
+        text = _sorted_json([self.rule.server, self.rule.tool, self.arguments])
         return hashlib.sha256(text.encode()).hexdigest()[:FINGERPRINT_LENGTH]
 
 

@@ -190,7 +190,8 @@ class Pricing(Struct, frozen=True):
                 rates = self.price.times(_markup(tariff.rates(input_tokens, at, {}), rates))
         # Anthropic's rule, which a user's price and some entries of the list leave out.
         for_an_hour = max(rates.cache_write_1h, 2 * rates.input)
-        return replace(rates, cache_write_1h=for_an_hour).times(factor)
+        rates = replace(rates, cache_write_1h=for_an_hour)
+        return rates if factor == 1 else rates.times(factor)
 
     def _factor(self, key: str, value: str) -> Decimal | None:
         """The mode's factor, or None where only the price list can price it."""
