@@ -8,8 +8,12 @@ import signal
 
 import apprise
 
-from cron_runner.config.parse.settings import Settings
 from cron_runner.config.resolve.price_list import listed_tariff, seller_at
+from cron_runner.config.schema.config import ConfigEntry
+from cron_runner.config.schema.jobs import JobEntry
+from cron_runner.config.schema.model import ModelEntry
+from cron_runner.config.schema.servers import AgentEntry, ServerEntry
+from cron_runner.network import tls_for
 
 _LAZILY_IMPORTED = (
     "anyio._backends._asyncio",
@@ -26,8 +30,9 @@ logging.captureWarnings(True)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it leaves when the daemon and its runs have
 for module in _LAZILY_IMPORTED:
     importlib.import_module(module)
-for settings in Settings.__subclasses__():
+for settings in ConfigEntry, JobEntry, ModelEntry, ServerEntry, AgentEntry:
     settings.model_rebuild()
+tls_for("http:")  # which sets OpenSSL up
 mimetypes.init()
 listed_tariff("", seller_at(""))  # which loads the list, and compiles its patterns
 apprise.Apprise().add("json://localhost")  # which loads its plugins, and sends nothing
