@@ -9,6 +9,7 @@ import os
 import pwd
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -20,24 +21,25 @@ from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.home import Home
 from cron_runner.config.schema.jobs import Job
 from cron_runner.log.events import Fields, Listener
-from cron_runner.notify import Notifier
+from cron_runner.notify.notifier import Notifier
 from cron_runner.result import RunResult
-from cron_runner.run.claim import RunRequest, make_claim
+from cron_runner.run.claim import Claim, RunRequest, make_claim
 from cron_runner.state.directory import StateDir
 from cron_runner.state.expiry import expire_folders
 from cron_runner.state.pid_file import GRACE_SECONDS, PidFile, abandoned
 
 _GC_THRESHOLD = 5000
+_WAIT_POLL_SECONDS = 0.2
 
 
 def run_job(state: StateDir, job: Job, request: RunRequest) -> RunResult:
     """Claim a run, and do it. With nothing due, this returns before the slow imports."""
     with notifier_for(state) as notifier:
-        if any(abandoned(state.live)):
-            from cron_runner.run.recovery import finish_killed_runs
-
-            finish_killed_runs(state, request.listener, notifier)
-        claim = make_claim(state, job, request)
+        notifier.send_waiting(job)
+        claim = _claim(state, job, request, notifier)
+        while request.waits and claim.result and claim.result.is_busy:
+            time.sleep(_WAIT_POLL_SECONDS)
+            claim = _claim(state, job, request, notifier)
         if claim.result and not claim.should_log:
             return claim.result
         with _hidden_module("rich"):  # which structlog would import, for tracebacks
@@ -50,6 +52,14 @@ def run_job(state: StateDir, job: Job, request: RunRequest) -> RunResult:
             result = execute(state, job, request, claim, notifier, deadline)
         expire_folders(state, job, datetime.now(UTC))
         return result
+
+
+def _claim(state: StateDir, job: Job, request: RunRequest, notifier: Notifier) -> Claim:
+    if any(abandoned(state.live)):
+        from cron_runner.run.recovery import finish_killed_runs
+
+        finish_killed_runs(state, request.listener, notifier)
+    return make_claim(state, job, request)
 
 
 def notifier_for(state: StateDir) -> Notifier:

@@ -19,6 +19,8 @@ class RunResult(Struct, frozen=True):
     is_config_error: bool = False
     is_busy: bool = False
     """The slot is still due, but another run of the job holds the lock."""
+    run_id: str | None = None
+    """Set once the run is logged."""
 
     @property
     def exit_code(self) -> int:
@@ -36,8 +38,17 @@ class RunResult(Struct, frozen=True):
 class StopRun(Exception):
     """Ends the run from wherever it is raised."""
 
-    def __init__(self, status: Status, error: str, *, is_config_error: bool = False) -> None:
+    def __init__(
+        self,
+        status: Status,
+        error: str,
+        *,
+        is_config_error: bool = False,
+        is_the_tasks_fault: bool = False,
+    ) -> None:
+        """A batch goes on to its next item after an error that `is_the_tasks_fault`."""
         super().__init__(error)
+        self.is_the_tasks_fault = is_the_tasks_fault
         self.result = RunResult(status, error, is_config_error=is_config_error)
 
 

@@ -16,9 +16,10 @@ from cron_runner.audit.receipt import Receipt
 from cron_runner.config.schema.jobs import Job
 from cron_runner.log.events import Fields
 from cron_runner.log.search import events_of, latest_runs
+from cron_runner.notify.outbox import Outbox
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget, BudgetStatus
-from cron_runner.state.directory import StateDir
+from cron_runner.state.directory import StateDir, item_folder, read_answer
 from cron_runner.store import pauses, runs
 from cron_runner.store.charges import Charges
 
@@ -35,6 +36,7 @@ class JobRow(Struct, frozen=True):
     pause_reason: str | None
     next_run: datetime | None
     last_run: runs.RunState | None
+    notices_waiting: int
 
     @property
     def schedule(self) -> str | None:
@@ -48,11 +50,16 @@ class RunDetails(Struct, frozen=True):
     receipt: Receipt
     answer: str | None
     files: list[Path]
-    has_folder: bool
+    folder: Path
 
 
-def job_row(state: StateDir, job: Job) -> JobRow:
-    """Report whether and when a job will run next, and how it ran last."""
+def job_rows(state: StateDir, jobs: Iterable[Job]) -> list[JobRow]:
+    """Report whether and when each job will run next, and how it ran last."""
+    waiting = Outbox(state.notices).counts()
+    return [_job_row(state, job, waiting[job.name]) for job in jobs]
+
+
+def _job_row(state: StateDir, job: Job, notices_waiting: int) -> JobRow:
     pause_reason, next_run = pauses.why_paused(state.store, job.name), None
     if job.problems:
         word = "error"
@@ -66,7 +73,9 @@ def job_row(state: StateDir, job: Job) -> JobRow:
         word, next_run = "scheduled", upcoming.astimezone(job.zone)
     else:
         word = "past"
-    return JobRow(job, word, pause_reason, next_run, runs.latest(state.store, job.name))
+    return JobRow(
+        job, word, pause_reason, next_run, runs.latest(state.store, job.name), notices_waiting
+    )
 
 
 def recent_runs(state: StateDir, jobs: Collection[str], count: int) -> list[Receipt]:
@@ -83,7 +92,9 @@ def find_run(state: StateDir, prefix: str) -> RunDetails:
         raise UnknownRun(f"'{prefix}' fits {found}")
     folder = state.runs / Path(ids[0]).name  # an id in a damaged log could be a path
     answer, files = state.answer_of(folder.name), sorted(folder.glob("files/*"))
-    return RunDetails(events, Receipt(events), answer and answer.strip(), files, folder.exists())
+    receipt = Receipt(events)
+    files += map(Path, receipt.outputs)
+    return RunDetails(events, receipt, answer and answer.strip(), files, folder)
 
 
 def budgets(state: StateDir) -> list[Budget]:
@@ -105,6 +116,8 @@ def job_json(row: JobRow) -> dict[str, Any]:
     last = row.last_run
     return {
         "job": row.job.name,
+        "description": row.job.entry.description or None,
+        "tags": row.job.entry.tags,
         "state": row.state,
         "paused": row.pause_reason,
         "schedule": row.schedule,
@@ -113,6 +126,7 @@ def job_json(row: JobRow) -> dict[str, Any]:
         "last_started": last and last.started,
         "last_status": last and last.status,
         "last_spend": last and last.spend,
+        "notices_waiting": row.notices_waiting,
     }
 
 
@@ -124,13 +138,28 @@ def run_json(receipt: Receipt) -> dict[str, Any]:
         **{key: receipt.start.get(key) for key in _START_KEYS},
         "status": receipt.shown_status,
         "duration_ms": receipt.duration_ms,
+        **spend_json(receipt),
+        "refusals": receipt.end.get("refusals"),
+        "error": receipt.end.get("error"),
+    }
+
+
+def spend_json(receipt: Receipt) -> dict[str, Any]:
+    return {
         "spend": {server: account.figures for server, account in receipt.ledger.items()},
         "usd": receipt.total.usd,
         "unconverted": receipt.total.unconverted_servers,
         "unmetered": receipt.total.is_unmetered,
-        "refusals": receipt.end.get("refusals"),
-        "error": receipt.end.get("error"),
     }
+
+
+def items_json(receipt: Receipt, folder: Path) -> list[dict[str, Any]]:
+    """List the items that a run worked on, each with its answer."""
+    return [
+        {key: each[key] for key in ("item", "status", "state", "error")}
+        | {"answer": read_answer(item_folder(folder, each["key"]))}
+        for each in receipt.items
+    ]
 
 
 def details_json(run: RunDetails) -> dict[str, Any]:
@@ -143,6 +172,7 @@ def details_json(run: RunDetails) -> dict[str, Any]:
         "warnings": run.receipt.warnings,
         "answer": run.answer,
         "files": [str(path) for path in run.files],
+        "items": items_json(run.receipt, run.folder),
     }
 
 

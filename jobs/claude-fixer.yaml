@@ -1,6 +1,7 @@
 # Has Claude Code mend a project's failing tests each night, with Tavily to look errors up.
 # To use it: install Claude Code, put ANTHROPIC_API_KEY and TAVILY_API_KEY in .env, and clone your
 # project into work/claude-fixer, the job's own folder.
+description: Mends failing tests overnight
 enabled: false
 schedule: "0 3 * * *"
 timeout: 1h

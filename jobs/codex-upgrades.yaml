@@ -1,6 +1,7 @@
 # Has Codex read the release notes of a project's dependencies each Monday, with Firecrawl.
 # To use it: install Codex, put OPENAI_API_KEY and FIRECRAWL_API_KEY in .env, and clone your
 # project into work/codex-upgrades, the job's own folder.
+description: What each dependency's upgrade would break
 enabled: false
 schedule: "0 4 * * mon"
 timeout: 1h

@@ -1,14 +1,18 @@
 # Searches the news with Tavily each weekday morning, and reports only what is new.
-# To use it: put TAVILY_API_KEY in .env, a model in config.yaml, your own topic below.
+# To use it: put TAVILY_API_KEY in .env, and a model in config.yaml. Write your own topic below, or
+# try one with `run-job news-scout --input topic=tea`.
+description: The day's news on one topic
 enabled: false
 schedule: "0 7 * * mon-fri"
+inputs: {topic: grid-scale batteries}
 context_from: news-scout
 context_runs: 3
 
 prompt: |
-  Find the most important news of the last day about grid-scale batteries. Give at most five
-  stories, each with a link and two sentences. Leave out any story in the earlier reports below.
+  Find the most important news of the last day about {{ topic }}. Give at most five stories, each
+  with a link and two sentences. Leave out any story in the earlier reports below.
   If there is nothing new, answer [SILENT] and no more.
+output: "{{ date }}.md"
 
 mcp_servers:
   tavily:

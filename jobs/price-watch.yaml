@@ -1,15 +1,19 @@
-# Reads competitors' pricing pages each night with Firecrawl, and reports what changed.
+# Reads competitors' pricing pages each night with Firecrawl, and keeps a report for each.
 # To use it: put FIRECRAWL_API_KEY in .env, a model in config.yaml, your own pages below.
+description: Each competitor's prices, and what has changed
+tags: {team: growth}
 enabled: false
 schedule: "30 2 * * *"
+inputs: {currency: USD}
+for_each:
+  - {id: example-com, url: "https://example.com/pricing"}
+  - {id: example-org, url: "https://example.org/plans"}
 context_from: price-watch
 
 prompt: |
-  Read the pricing pages below, and list each plan with its price. Then say what has changed since
-  the last report, which follows if there is one. If nothing has, answer [SILENT] and no more.
-
-  - https://example.com/pricing
-  - https://example.org/plans
+  Read {{ item.url }}, and list each plan with its price in {{ currency }}. Then say what has
+  changed since the last report on {{ item.id }}, which follows if there is one.
+output: reports/{{ item.id }}/{{ date }}.md
 
 mcp_servers:
   firecrawl:

@@ -1,9 +1,11 @@
 # Runs a script of your own each Friday, with its model and its Tavily calls under limits.
 # To use it: put OPENAI_API_KEY and TAVILY_API_KEY in .env, and your script in
 # work/script-digest/agent.py. cron_runner/demo/agent.py is one to start from.
+description: A weekly digest of research, written by a script
 enabled: false
 schedule: "0 16 * * fri"
 timeout: 20m
+inputs: {topic: solid-state batteries}  # also in its CRON_RUNNER_INPUT_TOPIC
 
 # The script reads the prompt on stdin, and prints the answer. It finds the model at
 # OPENAI_BASE_URL and the tools at CRON_RUNNER_MCP_URL, and never sees a real key.
@@ -15,7 +17,8 @@ model:
   spend_limit: 1  # USD a run
 
 prompt: |
-  Sum up this week's research on solid-state batteries in one page, with a link for each claim.
+  Sum up this week's research on {{ topic }} in one page, with a link for each claim.
+output: digests/{{ date }}.md
 
 mcp_servers:
   tavily:

@@ -1,6 +1,5 @@
 """The interface of an agent, and the choice of one for a job."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from cron_runner.agents.client import ClientAgent
@@ -8,6 +7,7 @@ from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.model_loop import ModelLoop
 from cron_runner.agents.steps import Steps
 from cron_runner.config.plan import Plan
+from cron_runner.config.task import Task
 from cron_runner.endpoints.mcp_stdio import StdioClient
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.processes.group import Processes
@@ -21,20 +21,20 @@ class Agent(Protocol):
 
 def agent_for(
     plan: Plan,
+    task: Task,
     folder: RunFolder,
-    context: Sequence[str],
     processes: Processes,
     client: StdioClient | None,
     *,
     is_by_hand: bool,
 ) -> Agent:
-    """Choose the plan's agent. `context` has the paragraphs that follow the prompt."""
+    """Choose the plan's agent, for one task."""
     if client:
         return ClientAgent(plan, folder, client)
     if plan.agent:  # only this one needs an HTTP server, which is slow to import
         from cron_runner.agents.command import CommandAgent
 
-        return CommandAgent(plan, plan.agent, folder, context, processes)
+        return CommandAgent(plan, plan.agent, task, folder, processes)
     if plan.model:
-        return ModelLoop(plan, folder, context, is_by_hand)
-    return Steps(plan, folder)
+        return ModelLoop(plan, task, folder, is_by_hand)
+    return Steps(plan, task, folder)

@@ -4,11 +4,11 @@ It runs in the sandbox, and is given the run's two endpoints and a token in plac
 """
 
 import json
-import secrets as random_tokens
 import shutil
-from collections.abc import Sequence
+import tempfile
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 
 import anyio
 from msgspec import Struct
@@ -22,6 +22,7 @@ from cron_runner.agents.launchers import Wiring
 from cron_runner.agents.outside import mcp_endpoint, terms_of
 from cron_runner.config.plan import Plan
 from cron_runner.config.resolve.agent import AgentProgram
+from cron_runner.config.task import Task
 from cron_runner.endpoints.mcp import McpEndpoint
 from cron_runner.endpoints.mcp_http import handle_mcp
 from cron_runner.endpoints.model import ModelEndpoint
@@ -41,8 +42,8 @@ LEAVE_SECONDS = 10
 class CommandAgent(Struct):
     plan: Plan
     program: AgentProgram
+    task: Task
     folder: RunFolder
-    context: Sequence[str]
     processes: Processes
 
     async def run(self, gateway: Gateway) -> RunResult:
@@ -52,17 +53,20 @@ class CommandAgent(Struct):
             entry = plan.job.entry
             max_turns = entry.max_turns if "max_turns" in entry.model_fields_set else None
             model = ModelEndpoint(plan.model, gateway, secrets, max_turns)
-        token = f"cr-{random_tokens.token_urlsafe(32)}"
+        token, own_folder = (
+            gateway.token,
+            Path(tempfile.mkdtemp(dir=self.folder.files.agent_folder)),
+        )
         secrets.add("CRON_RUNNER_TOKEN", token)
         async with serving(token, partial(_route, mcp, model), gateway.stop) as url:
-            process = self._start(Wiring(url, token, self.folder.agent_folder), terms_of(gateway))
+            process = self._start(Wiring(url, token, own_folder), terms_of(gateway))
             stdout, stderr = Output(process.stdout, MAX_ANSWER_BYTES), Output(process.stderr)
             try:
                 has_left = await _wait(process, gateway, model)
             finally:
                 gateway.stop()
                 await self.processes.end(process)
-                shutil.rmtree(self.folder.agent_folder, ignore_errors=True)
+                shutil.rmtree(own_folder, ignore_errors=True)
                 self.folder.save_text("stderr.txt", stderr.text())
                 answer = _answer_in(stdout)
                 self.folder.save_answer(answer)  # which a timeout or an error would lose
@@ -73,15 +77,16 @@ class CommandAgent(Struct):
 
     def _start(self, wiring: Wiring, terms: str) -> Process:
         job, program = self.plan.job, self.program
-        prompt = "\n\n".join([job.entry.prompt, *self.context])
-        prompt = f"{prompt}\n\n{prompts.system(datetime.now(job.zone), terms)}\n".lstrip()
+        history, system = self.folder.history, prompts.system(datetime.now(job.zone), terms)
+        paid = prompts.already_paid(history.outside_calls, history.lost_names)
+        prompt = "\n\n".join(filter(None, [self.task.prompt.strip(), paid, system])) + "\n"
         self.folder.note("task", text=prompt)
         wiring.mcp_config.write_text(json.dumps(wiring.mcp_servers))
         (stdin_path := wiring.folder / "prompt.txt").write_text(prompt, errors="replace")
         arguments, env = launchers.launch_settings(program, self.plan, wiring)
         with stdin_path.open("rb") as stdin:
             try:
-                return self.processes.start(program, arguments, env, stdin)
+                return self.processes.start(program, arguments, {**self.task.env, **env}, stdin)
             except StartError as error:
                 raise StopRun("failed", f"the agent cannot be started: {error}") from None
 

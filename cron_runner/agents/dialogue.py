@@ -121,7 +121,7 @@ class Dialogue:
                 if overflows == MAX_OVERFLOWS:
                     remedy = "shorten the prompt, or narrow the tools with `tools.include`"
                     message = f"the task does not fit the model's window ({error.reason}); {remedy}"
-                    raise StopRun("failed", message) from None
+                    raise StopRun("failed", message, is_the_tasks_fault=True) from None
                 await self._recover(error)
                 continue
             if reply.finish != "too_long" or not self._conversation.replies:

@@ -63,7 +63,7 @@ class Journal:
         self.turn: list[MadeCall] = []
         """The calls of the latest reply."""
         self.earlier: dict[str, MadeCall] = {}
-        """By fingerprint, the calls that succeeded in a conversation before this one."""
+        """By fingerprint, the calls that succeeded in a conversation or a run before this one."""
         self._transcript = transcript
         self._notes = ""
         self._remarks: deque[str] = deque(maxlen=_REMARKS)
@@ -72,8 +72,7 @@ class Journal:
         """Take in an entry that was written at this place in the transcript."""
         match entry["kind"]:
             case "prompt" if entry.get("opens"):
-                done = (call for call in self.calls if call.outcome == "ok")
-                self.earlier = {call.fingerprint: call for call in done if call.fingerprint}
+                self.mark_earlier()
             case "notes":
                 self._notes = entry["text"]
                 self._remarks.clear()
@@ -88,6 +87,11 @@ class Journal:
                 call = self.turn[entry["position"]]
                 call.outcome, call.place = entry["outcome"], place
                 call.size = entry.get("size") or len(entry["text"])
+
+    def mark_earlier(self) -> None:
+        """Take the calls so far as those of an earlier conversation, or of an earlier run."""
+        done = (call for call in self.calls if call.outcome == "ok")
+        self.earlier = {call.fingerprint: call for call in done if call.fingerprint}
 
     def call_in(self, arguments: dict[str, Any]) -> MadeCall | None:
         """Return the call that `read_result` is asked for."""

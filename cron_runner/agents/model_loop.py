@@ -1,7 +1,5 @@
 """The built-in agent: it asks the model, makes the calls that it wants, and asks again."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -11,6 +9,7 @@ from cron_runner.agents.folder import RunFolder
 from cron_runner.agents.retries import GaveUp
 from cron_runner.agents.tool_calls import Turn
 from cron_runner.config.plan import Plan
+from cron_runner.config.task import Task
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.markers import has_marker, without_marker
 from cron_runner.models.turns import Reply
@@ -23,12 +22,12 @@ MAX_NON_ANSWERS = 3
 
 class ModelLoop(Struct):
     plan: Plan
+    task: Task
     folder: RunFolder
-    context: Sequence[str]
     is_by_hand: bool
 
     async def run(self, gateway: Gateway) -> RunResult:
-        task = "\n\n".join([self.plan.job.entry.prompt, *self.context])
+        task = self.task.prompt
         dialogue = Dialogue(self.plan, gateway, self.folder, task, is_by_hand=self.is_by_hand)
         await dialogue.begin()
         try:

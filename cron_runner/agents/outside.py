@@ -4,6 +4,7 @@ import base64
 from typing import Any
 
 import msgspec
+from mcp import types
 
 from cron_runner.agents import prompts
 from cron_runner.agents.folder import RunFolder
@@ -13,6 +14,7 @@ from cron_runner.endpoints.mcp import McpEndpoint, Message
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.redaction import Secrets
+from cron_runner.spend.calls import Call
 from cron_runner.tool_result import ToolResult
 
 _AS_SENT: dict[str, Any] = {"mode": "json", "by_alias": True, "exclude_none": True}
@@ -23,12 +25,14 @@ def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint
     # Given structured content, Claude Code drops the text beside it, and Codex the images too.
     drops_content = bool(plan.agent and plan.agent.entry.kind != "command")
 
-    def record(name: str, arguments: Any, result: ToolResult) -> Message:
+    def record(name: str, arguments: Any, result: ToolResult, sent: Call | None) -> Message:
         paths: dict[str, str] = {}
-        parts = [render_block(block, folder.save, paths) for block in result.blocks]
+        parts = [render_block(block, folder.files.save, paths) for block in result.blocks]
         noted = {"name": name, "arguments": arguments, "outcome": result.outcome, "parts": parts}
-        if result.structured and not parts:
+        if result.structured and not paths:
             noted["structured"] = result.structured
+        if sent and not sent.rule.is_harmless:
+            noted["fingerprint"] = sent.fingerprint
         folder.note("call", **noted)
         content = [_masked(block.model_dump(**_AS_SENT), folder.secrets) for block in result.blocks]
         for block, part in zip(content[:], parts, strict=False):
@@ -45,8 +49,19 @@ def mcp_endpoint(plan: Plan, gateway: Gateway, folder: RunFolder) -> McpEndpoint
             reply["structuredContent"] = folder.secrets.scrub_json(result.structured)
         return reply
 
+    bought = [each for each in folder.history.outside_calls if each["outcome"] == "ok"]
+
+    def recall(name: str, arguments: Any) -> ToolResult | None:
+        """Return what an earlier run of the item got for the same call, once for each time."""
+        for each in bought:
+            if (each["name"], each["arguments"]) == (name, folder.secrets.scrub_json(arguments)):
+                bought.remove(each)
+                blocks = [types.TextContent(type="text", text=part) for part in each["parts"]]
+                return ToolResult("ok", blocks, each.get("structured"))
+        return None
+
     parts = [terms_of(gateway), prompts.REFUSALS, prompts.instructions(gateway)]
-    return McpEndpoint(gateway, "\n\n".join(filter(None, parts)), record)
+    return McpEndpoint(gateway, "\n\n".join(filter(None, parts)), record, recall)
 
 
 def terms_of(gateway: Gateway) -> str:

@@ -1,8 +1,10 @@
 """What a model is told."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool
@@ -32,6 +34,7 @@ LAST_REQUEST = """\
 This run is at its limit, so this is your last reply, and you can call no tool. Give your answer \
 now, briefly, from what you have, and say what is left undone. Start it with [DONE] only if the \
 whole task is done."""
+_MAX_EXCERPT = 1000
 NO_SUCH_CALL = 'Give the number of a call, as in {"call": 1}. Call 0 lists them.'
 
 
@@ -85,10 +88,26 @@ def opening(task: str, summary: str, lost: Sequence[str]) -> str:
 
 def continuation(terms: str, lost: Sequence[str]) -> str:
     head = (
-        "The operator has continued this run, and you may call tools. Finish what is left. Calls "
-        "that were refused may now be tried again; do not repeat those that ran, or may have run."
+        "This task has been continued in a new run, and you may call tools. Finish what is left. "
+        "Calls that were refused may now be tried again; do not repeat those that ran, or may "
+        "have run."
     )
     return "\n\n".join(filter(None, [head, terms, _lost_results(lost)]))
+
+
+def already_paid(calls: Sequence[Mapping[str, Any]], lost: Sequence[str]) -> str:
+    """Tell an outside agent, whose conversation is gone, what an earlier run of its item bought."""
+    lines = []
+    for call in calls:
+        arguments = json.dumps(call["arguments"], ensure_ascii=False)[:_MAX_EXCERPT]
+        result = " ".join(call["parts"])[:_MAX_EXCERPT] if call["outcome"] == "ok" else "unknown"
+        lines.append(f"- {call['name']} {arguments}\n  Result: {result}")
+    head = (
+        "An earlier run began this task. These calls are made and paid for, so go on from their "
+        "results. The same call again gets the same result, for free."
+    )
+    made = "\n".join([head, *lines]) if lines else ""
+    return "\n\n".join(filter(None, [made, _lost_results(lost)]))
 
 
 def ask_again(reason: str) -> str:

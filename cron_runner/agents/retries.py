@@ -69,4 +69,5 @@ class Retries:
 
     def _give_up(self, error: ModelError, why: str = "") -> GaveUp:
         times = f" {self._tries} times" if self._tries > 1 else ""
-        return GaveUp("failed", f"the model failed{times}{why}: {error.reason}")
+        message = f"the model failed{times}{why}: {error.reason}"
+        return GaveUp("failed", message, is_the_tasks_fault=error.is_about_the_request)

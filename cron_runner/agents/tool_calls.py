@@ -62,10 +62,10 @@ class Turn(Struct):
             step=None if self.plan.model else call.id,
             before_sending=partial(folder.note_sent, position),
         )
-        text, size = render(result, folder.save, folder.secrets), self._cut_for(tool)
+        text, size = render(result, folder.files.save, folder.secrets), self._cut_for(tool)
         if len(text) <= size:
             return folder.note_output(position, ToolOutput(call.id, result.outcome, text))
-        path = folder.save(text.encode(), ".txt")
+        path = folder.files.save(text.encode(), ".txt")
         shown = (
             page(text, folder.journal.turn[position].number, 0, size)
             if self.plan.model

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.models.conversation import Conversation
-from cron_runner.models.turns import Reply, ToolOutput
+from cron_runner.models.turns import Reply, ToolCall, ToolOutput
 from cron_runner.redaction import MASK
 from cron_runner.spend.calls import FINGERPRINT_LENGTH
 
@@ -25,6 +25,7 @@ Entry = dict[str, Any]
 
 _NOT_SENT = "The call did not run: the run stopped first."
 _NO_ANSWER = "The call may or may not have run: the run stopped first. Do not repeat it."
+_LOST = "The call ran in an earlier run, whose result is not on this host."
 
 
 def read_entries(folder: Path) -> list[Entry]:
@@ -52,6 +53,7 @@ class LoggedCall(Struct, frozen=True):
     fingerprint: str | None
     """None in the logs of release 0.1."""
     step: str | None
+    is_unknown: bool = False
 
 
 class _Turn(Struct):
@@ -66,7 +68,12 @@ class History:
         entries: Sequence[Entry] = (),
         logged: Sequence[LoggedCall] = (),
         chain: Sequence[str] = (),
+        *,
+        is_item: bool = False,
     ) -> None:
+        self.is_item = is_item
+        self.outside_calls: list[Entry] = []
+        """Those that an outside agent sent, and that ran or may have."""
         self.chain = chain
         """The ids of the runs so far."""
         self.entries = entries
@@ -86,17 +93,15 @@ class History:
 
     @property
     def has_begun(self) -> bool:
-        return bool(self._history or self.steps_sent)
+        return bool(self._history or any(self._sent()) or any(call.step for call in self._logged))
 
-    @property
-    def unknown(self) -> set[str]:
-        """The fingerprints of the calls whose outcome nobody knows."""
-        return set(self._fingerprints("unknown"))
+    def not_to_repeat(self, *, has_steps: bool) -> set[str]:
+        """Return the fingerprints of the calls that may have run, and whose result no agent saw.
 
-    @property
-    def unseen(self) -> set[str]:
-        """The fingerprints of the calls that may have run, and whose result no model saw."""
-        return self.unknown | {call.fingerprint for call in self.lost_calls if call.fingerprint}
+        Steps know a lost call by its id, and may list the same call again.
+        """
+        lost = () if has_steps else self.lost_calls
+        return {*self._fingerprints("unknown"), *(call.fingerprint or "" for call in lost)}
 
     @property
     def lost_calls(self) -> list[LoggedCall]:
@@ -117,11 +122,20 @@ class History:
         identified = len(self._logged) - len(names) - len(self.lost_calls)
         return names[max(sum(1 for _ in self._sent()) - identified, 0) :]
 
-    @property
-    def steps_sent(self) -> set[str]:
-        """The ids of the steps that ran, or may have."""
-        written = {result.call_id for _, result in self._sent()}
-        return written | {call.step for call in self._logged if call.step}
+    def step_outputs(self, steps: Sequence[ToolCall]) -> dict[str, ToolOutput]:
+        """Return, by its id, what is known of each of these steps that ran, or may have."""
+        outputs = {result.call_id: result for _, result in self._sent()}
+        for call in self._logged:
+            if call.step and (call.step not in outputs or outputs[call.step].outcome != "ok"):
+                outputs[call.step] = ToolOutput(call.step, "ok", _LOST)
+                if call.is_unknown:
+                    outputs[call.step] = ToolOutput(call.step, "unknown", _NO_ANSWER)
+        unidentified = self.unidentified
+        for step in steps:
+            if step.id not in outputs and step.name in unidentified:
+                unidentified.remove(step.name)
+                outputs[step.id] = ToolOutput(step.id, "unknown", _NO_ANSWER)
+        return outputs
 
     @property
     def lost_names(self) -> list[str]:
@@ -150,6 +164,8 @@ class History:
                 self.system, self._api = entry["system"], self.start.get("api")
                 self._history.append(entry["text"])
                 self._is_intact &= MASK not in entry["text"] + entry["system"]
+            case "call" if entry.get("fingerprint") and entry["outcome"] in ("ok", "unknown"):
+                self.outside_calls.append(entry)
             case "closed":
                 self._is_intact = False
             case "reply":
@@ -172,6 +188,9 @@ class History:
                     yield request, result
 
     def _fingerprints(self, *outcomes: str) -> Iterable[str]:
+        yield from (
+            each["fingerprint"] for each in self.outside_calls if each["outcome"] in outcomes
+        )
         for turn in self._turns:
             for position, fingerprint in turn.fingerprints.items():
                 if fingerprint and turn.results[position].outcome in outcomes:

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
+from cron_runner.audit.batch import BatchTotals
 from cron_runner.log.events import Fields
 from cron_runner.spend.amounts import ZERO, against
 from cron_runner.spend.ledger import Account
@@ -31,6 +32,7 @@ class Line(Struct):
     is_approved: bool = False
     usd: Decimal | None = None
     """What `cost` is worth, where the rate is known."""
+    item: str | None = None
 
     @property
     def name(self) -> str:
@@ -46,10 +48,18 @@ class Line(Struct):
 
 
 class Receipt:
-    def __init__(self, events: Iterable[Fields] = ()) -> None:
+    def __init__(self, events: Iterable[Fields] = (), *, is_brief: bool = False) -> None:
+        """One that `is_brief` keeps no line for a call that went well, nor any item."""
         self.start: Fields = {}
         self.end: Fields = {}
         self.calls: list[Line] = []
+        self.call_count = 0
+        self.refused: list[Fields] = []
+        self.steps_left: Fields | None = None
+        self.batch: BatchTotals | None = None
+        self.items: list[Fields] = []
+        """Each `item_finished`."""
+        self.outputs: list[str] = []
         self.in_flight: dict[str, Line] = {}
         self.ledger: dict[str, Account] = {}
         self.total = Total()
@@ -60,6 +70,7 @@ class Receipt:
         self._charged: dict[str, Line] = {}
         self._approved: set[str] = set()
         self._last: Fields = {}
+        self._is_brief = is_brief
         for event in events:
             with suppress(LookupError, TypeError, AttributeError, ArithmeticError):  # a damaged one
                 self.add(event)
@@ -75,7 +86,7 @@ class Receipt:
     @property
     def is_run(self) -> bool:
         """Whether the events are a run's. Commands such as `adjust` log under an id too."""
-        return bool(self.start or self.end or self.calls)
+        return bool(self.start or self.end or self.call_count)
 
     @property
     def status(self) -> str | None:
@@ -89,16 +100,20 @@ class Receipt:
     @property
     def refusals(self) -> list[str]:
         """The message of each refusal."""
-        return [line.message for line in self.calls if line.outcome == "refused"]
+        return [each.get("message", "") for each in self.refused]
 
     @property
     def has_unknown_calls(self) -> bool:
-        return any(line.outcome == "unknown" for line in self.calls)
+        return bool(self.in_flight) or any(line.outcome == "unknown" for line in self.calls)
 
     @property
     def is_idle_gate(self) -> bool:
         """Whether a client connected to the gate, and has made no paid call."""
-        return self.start.get("trigger") == "gate" and not any(line.cost for line in self.calls)
+        return self.start.get("trigger") == "gate" and not self.has_paid
+
+    @property
+    def has_paid(self) -> bool:
+        return any(account.spent for account in self.ledger.values())
 
     @property
     def limits_passed(self) -> list[str]:
@@ -116,7 +131,8 @@ class Receipt:
 
     def summary(self) -> list[str]:
         """Return the lines of a notice: the first refusals, the spend, and the unpriced calls."""
-        lines = [*dict.fromkeys(self.refusals)][:5]
+        lines = self.batch.summary(self.job) if self.batch else []
+        lines += [*dict.fromkeys(self.refusals)][:5]
         for server, each in self.ledger.items():
             lines.append(f"Spent on {server}: {against(each.spent, each.limit, each.unit)}")
         if self.total.usd or self.total.is_unmetered:
@@ -127,6 +143,8 @@ class Receipt:
 
     def add(self, event: Fields) -> None:
         self._last = event
+        if self.batch:
+            self.batch.add(event)
         match event["event"]:
             case "run_started":
                 self.start = event
@@ -144,8 +162,20 @@ class Receipt:
                 self._settle(line, event)
             case "call_finished" if line := self.in_flight.pop(event["call_id"], None):
                 line.outcome = event["outcome"]
+                if self._is_brief:
+                    del self._charged[event["call_id"]]
+                    self.calls += [line] if line.outcome == "unknown" else []
             case "call_refused":
                 self._add_line(event, "refused")
+                self.refused.append(event)
+            case "steps_left":
+                self.steps_left = event
+            case "batch_started":
+                self.batch = BatchTotals(event)
+            case "item_finished":
+                self.items += [] if self._is_brief else [event]
+            case "output_written" if not self._is_brief or "item" not in event:
+                self.outputs.append(event["path"])
             case "run_finished":
                 self._finish(event)
             case _ if event["level"] != "info":
@@ -194,8 +224,11 @@ class Receipt:
             event.get("pricing"),
             event["call_id"] in self._approved,
             _usd(event),
+            event.get("item"),
         )
-        self.calls.append(line)
+        self.call_count += 1
+        if outcome == "refused" or not self._is_brief:
+            self.calls.append(line)
         return line
 
 

@@ -26,7 +26,7 @@ class Progress:
     """A listener that shows a run's events as they happen."""
 
     def __init__(self) -> None:
-        self.receipt = Receipt()
+        self.receipt = Receipt(is_brief=True)
         self._console = Console(stderr=True, soft_wrap=True)
         self._spinner = Spinner("dots")
         self._in_flight = ""
@@ -53,7 +53,8 @@ class Progress:
         shown = [call.message for call in receipt.calls] + [each["message"] for each in warnings]
         if (error := receipt.end["error"]) and error not in shown:
             lines += error.splitlines()
-        if receipt.calls:
+        lines += [f"Output: {receipts.short_path(Path(path))}" for path in receipt.outputs]
+        if receipt.call_count:
             lines.append(f"Files: {receipts.short_path(folder)}")
         if command := receipts.continue_command(receipt, home):
             lines.append(f"To go on: {command}")
@@ -64,7 +65,7 @@ class Progress:
     def _show(self, event: Fields) -> None:
         kind = event["event"]
         if kind == "run_started":
-            self.receipt = Receipt()
+            self.receipt = Receipt(is_brief=True)
         elif event["run_id"] != self.receipt.start.get("run_id"):  # a killed run, being finished
             message = event.get("error") or event.get("message")
             return self._print(f"{event['job']}, run {event['run_id']}: {message}", "yellow")
@@ -73,7 +74,10 @@ class Progress:
         receipt.add(event)
         if kind in ("call_finished", "call_refused"):
             call = call or receipt.calls[-1]
-            self._print(receipts.call_line(call), "" if call.outcome == "ok" else "yellow")
+            if call.outcome != "ok" or not receipt.batch:  # which has a line for each item
+                self._print(receipts.call_line(call), "" if call.outcome == "ok" else "yellow")
+        elif kind == "item_finished":
+            self._print(receipts.item_line(event), "" if event["state"] == "done" else "yellow")
         for warning in receipt.warnings[warnings:]:
             self._print(receipts.warning_line(warning), "yellow")
         if receipt.status:
@@ -87,8 +91,10 @@ class Progress:
         more = f" and {len(calls) - 1} more" if len(calls) > 1 else ""
         self._in_flight = printable(calls[0] + more if calls else "working")
         self._spinner.update(text=Text(self._in_flight))
-        lines = map(printable, receipts.spend_lines(self.receipt))
-        return Group(self._spinner, *map(Text, lines))
+        lines = receipts.spend_lines(self.receipt)
+        if self.receipt.batch:
+            lines.insert(0, receipts.items_bar(self.receipt.batch))
+        return Group(self._spinner, *(Text(printable(line)) for line in lines))
 
     def _print(self, text: str, style: str = "") -> None:
         self._console.print(Text(printable(text), style))

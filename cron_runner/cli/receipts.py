@@ -1,17 +1,18 @@
 """A run for a person to read: line by line as it happens, and as a receipt."""
 
 import os
-import shlex
+from decimal import Decimal
 from pathlib import Path
 
+from cron_runner.audit.batch import BatchTotals
+from cron_runner.audit.next_command import next_command
 from cron_runner.audit.receipt import Line, Receipt
 from cron_runner.cli.listeners import describe_event
 from cron_runner.cli.output import bar
 from cron_runner.config.home import find_home
 from cron_runner.log.events import Fields
 from cron_runner.schedule.durations import format_duration
-from cron_runner.spend.amounts import ZERO, against, plain, rounded
-from cron_runner.spend.terms import MODEL
+from cron_runner.spend.amounts import against, rounded
 
 SPEND_WARNINGS = ("limit_passed", "balance_mismatch", "reported_missing", "spend_orphaned")
 """The warnings that put a run's figures in doubt, or its limits."""
@@ -45,9 +46,20 @@ def spend_lines(receipt: Receipt) -> list[str]:
     ]
 
 
+def items_bar(batch: BatchTotals) -> str:
+    ended = batch.states.total()
+    return f"items  {bar(Decimal(ended), Decimal(batch.due), 20)}  {ended:,} of {batch.due:,}"
+
+
+def item_line(event: Fields) -> str:
+    why = (event["error"] or "").partition("\n")[0] if event["state"] != "waiting" else ""
+    return f"{event['state'].replace('_', ' '):<8} item {event['item']}  {why}".rstrip()
+
+
 def total_lines(receipt: Receipt) -> list[str]:
-    """Give the total, and the calls that it cannot account for."""
+    """Give the total, the calls that it cannot account for, and the count of items."""
     lines = [f"Total: {receipt.total.describe()}"]
+    lines += [receipt.batch.headline()] if receipt.batch else []
     for (server, tool), count in receipt.unlisted.items():
         calls = "1 call" if count == 1 else f"{count:,} calls"
         lines.append(f"Counted as free: {calls} to {server}/{tool} (no price, and not read-only)")
@@ -59,26 +71,8 @@ def warning_line(event: Fields) -> str:
 
 
 def continue_command(receipt: Receipt, home: Path) -> str | None:
-    """Build the command that continues a run, with the flags that get past its refusals."""
-    has_begun = receipt.calls or "continues" in receipt.start
-    if receipt.status in (None, "ok", "skipped") or not has_begun:
-        return None
-    if "agent" in receipt.start or receipt.start.get("trigger") == "gate":
-        return None
-    words = ["run-job", "--continue", receipt.run_id]
-    if find_home(None) != home:  # this shell would not find it by itself
-        words += ["--home", str(home)]
-    over_limit = [line for line in receipt.calls if line.reason == "spend_limit"]
-    for server, account in receipt.ledger.items():
-        if costs := [line.cost for line in over_limit if line.server == server]:
-            wanted = account.spent + sum(costs, ZERO)
-            wanted = max(wanted, 2 * (account.limit or ZERO)) if server == MODEL else wanted
-            words += ["--spend-limit", f"{server}={plain(wanted)}"]
-        elif server in receipt.start.get("spend_limit_overrides", {}):
-            words += ["--spend-limit", f"{server}={plain(account.limit or ZERO)}"]
-    if any(line.reason == "untrusted" for line in receipt.calls):
-        words.append("--ask")
-    return shlex.join(words)
+    """Return the command that goes on with a run, with `--home` if this shell needs it."""
+    return next_command(receipt, None if find_home(None) == home else home)
 
 
 def short_path(path: Path) -> str:

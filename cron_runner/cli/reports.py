@@ -30,7 +30,7 @@ def list_jobs(as_json: bool) -> None:
     home = open_home()
     jobs = home.jobs()
     with open_state(home) as state:
-        rows = [status.job_row(state, job) for job in jobs]
+        rows = status.job_rows(state, jobs)
     if as_json:
         return print_json([status.job_json(row) for row in rows])
     cells = [
@@ -40,10 +40,14 @@ def list_jobs(as_json: bool) -> None:
             local_time(row.next_run, row.job.zone) or row.state,
             row.last_run and row.last_run.status,
             row.last_run and row.last_run.spend,
+            f"{row.notices_waiting} waiting" if row.notices_waiting else "",
+            row.job.entry.description[:60],
         ]
         for row in rows
     ]
-    print_table(["Job", "Schedule", "Next run", "Last run", "Spent"], cells)
+    print_table(
+        ["Job", "Schedule", "Next run", "Last run", "Spent", "Notices", "Description"], cells
+    )
 
 
 @click.command("next")
@@ -117,7 +121,9 @@ def show(prefix: str, as_json: bool) -> None:
         raise common.Failure(f"{error}; see `cron-runner runs`", 2) from None
     if not run.receipt.is_run:
         return _show_command(run.events, as_json)
-    command = receipts.continue_command(run.receipt, state.home.path) if run.has_folder else None
+    command = (
+        receipts.continue_command(run.receipt, state.home.path) if run.folder.exists() else None
+    )
     if as_json:
         return print_json(status.details_json(run) | {"continue": command})
     _print_run(run, command)
@@ -143,6 +149,7 @@ def _print_run(run: status.RunDetails, command: str | None) -> None:
     click.echo(printable(f"{receipts.headline(receipt)}\n{known}.\n"))
     cells = [
         [
+            line.item,
             line.name,
             line.cost,
             line.total,
@@ -154,10 +161,11 @@ def _print_run(run: status.RunDetails, command: str | None) -> None:
         for line in receipt.calls
     ]
     if cells:
-        columns = ["Call", "Price", "Total", "Unit", "Price in USD", "Outcome", "Priced as"]
+        columns = ["Item", "Call", "Price", "Total", "Unit", "Price in USD", "Outcome", "Priced as"]
         print_table(columns, cells, numbers=["Price", "Total", "Price in USD"])
     sections = {
         "Spend": receipts.spend_lines(receipt) + receipts.total_lines(receipt),
+        "Items": [receipts.item_line(each) for each in receipt.items if each["state"] != "done"],
         "Refused": receipt.refusals,
         "Warnings": [receipts.warning_line(event) for event in receipt.warnings],
         "Error": (receipt.end.get("error") or "").splitlines(),
@@ -193,7 +201,7 @@ def print_budgets(rows: Sequence[BudgetStatus]) -> None:
             row.adjusted or None,
             max(row.left, ZERO),
             bar(row.spent, row.limit),
-            local_time(row.resets_at, row.budget.zone) or "each run",
+            local_time(row.resets_at, row.budget.zone) or f"each {row.budget.per}",
         ]
         for row in rows
     ]

@@ -18,6 +18,7 @@ _COMMANDS = {
     "gate": "gate:gate",
     "grant": "operate:grant",
     "init": "setup:init",
+    "items": "items:items",
     "list": "reports:list_jobs",
     "login": "login:login",
     "logout": "login:logout",

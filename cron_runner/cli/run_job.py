@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import click
@@ -32,6 +33,16 @@ def _limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> di
     return limits
 
 
+def _inputs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    inputs = {}
+    for text in given:
+        name, equals, value = text.encode(errors="replace").decode().partition("=")
+        if not (name and equals) or name in inputs:
+            raise click.BadParameter(f"write NAME=VALUE once for each input, not {text!r:.80}")
+        inputs[name] = value
+    return inputs
+
+
 spend_limit_option = click.option(
     "--spend-limit",
     "limits",
@@ -44,6 +55,14 @@ spend_limit_option = click.option(
 
 @click.command(cls=common.Command, context_settings=common.CONTEXT)
 @click.argument("name", metavar="JOB", required=False, shell_complete=complete_job)
+@click.option(
+    "--input",
+    "inputs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_inputs,
+    help="A value for one of the job's `inputs`.",
+)
 @click.option("--model", metavar="PROVIDER/NAME", help="Run the job's prompt on this model.")
 @click.option("--base-url", metavar="URL", help="Where the model is served.")
 @spend_limit_option
@@ -51,12 +70,14 @@ spend_limit_option = click.option(
 @click.option("--continue", "continues", metavar="RUN_ID", help="Continue a stopped run.")
 @click.option("--scheduled", is_flag=True, help="Run the slot that is due, or skip. For timers.")
 @click.option("--dry-run", is_flag=True, help="Show the tools, prices and limits. Spend nothing.")
-@click.option("--json", "as_json", is_flag=True, help="With --dry-run, print JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result, or the dry run, as JSON.")
+@click.option("--wait", is_flag=True, help="Queue behind a live run of the job, and do not skip.")
 @common.log_format_option
 @common.home_option
 @common.version_option
 def command(
     name: str | None,
+    inputs: dict[str, str],
     model: str | None,
     base_url: str | None,
     limits: dict[str, Decimal],
@@ -65,6 +86,7 @@ def command(
     scheduled: bool,
     dry_run: bool,
     as_json: bool,
+    wait: bool,
     log_format: str | None,
 ) -> None:
     """Run JOB, a name or a path, once, under its spend limits.
@@ -76,7 +98,9 @@ def command(
         raise click.UsageError("Name a JOB. `cron-runner list` shows them.")
     if [scheduled, dry_run, bool(continues)].count(True) > 1:
         raise click.UsageError("Give only one of --scheduled, --dry-run and --continue.")
-    request = RunRequest(json_line, overrides=Overrides(model, base_url, limits))
+    request = RunRequest(
+        json_line, overrides=Overrides(model, base_url, limits, inputs), waits=wait
+    )
     if scheduled:
         request = replace(request, trigger="timer", timer_key=os.environ.get("CRON_RUNNER_TIMER"))
     home = open_home(name)
@@ -92,10 +116,12 @@ def command(
 
             return show_dry_run(state, job, request.overrides, as_json)
         can_ask = ask and sys.stdin.isatty()
-        sys.exit(_run(state, job, request, can_ask, wants_console(log_format)))
+        sys.exit(_run(state, job, request, can_ask, wants_console(log_format), as_json))
 
 
-def _run(state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_console: bool) -> int:
+def _run(
+    state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_console: bool, as_json: bool
+) -> int:
     progress = None
     if is_console or can_ask:
         from cron_runner.cli.console import Progress, TerminalApprover
@@ -104,9 +130,14 @@ def _run(state: StateDir, job: Job, request: RunRequest, can_ask: bool, is_conso
         approver = TerminalApprover(progress) if can_ask else None
         request = replace(request, listener=progress or json_line, approver=approver)
         request = replace(request, on_progress=progress.show_reply if progress else None)
+    first_day = f"{datetime.now(UTC):%F}"
     result = entry.run_job(state, job, request)
     with suppress(OSError):
-        if result.answer:
+        if as_json:
+            from cron_runner.cli.result_json import print_result
+
+            print_result(state, job, result, first_day)
+        elif result.answer:
             if is_console and sys.stdout.isatty():
                 click.echo(err=True)
             click.echo(printable(result.answer).encode(errors="replace"))

@@ -43,15 +43,17 @@ _CONFIG = """\
 
 @click.command()
 @common.folder_argument
-def init(folder: Path) -> None:
+@click.option("--examples", is_flag=True, help="Also write the example jobs, switched off.")
+def init(folder: Path, examples: bool) -> None:
     """Write a home with the demo jobs. Files of your own are kept."""
     files = {
         "config.yaml": f"# yaml-language-server: $schema=.schemas/config.json\n{_CONFIG}",
         ".gitignore": ".env\nstate/\nwork/\n",
     }
-    for name in "demo.yaml", "demo-agent.yaml":
-        demo = resources.files("cron_runner.demo").joinpath(name).read_text()
-        files[f"jobs/{name}"] = f"# yaml-language-server: $schema=../.schemas/job.json\n{demo}"
+    for job in (resources.files("cron_runner") / "examples").iterdir():
+        if examples or job.name.startswith("demo"):
+            head = "# yaml-language-server: $schema=../.schemas/job.json"
+            files[f"jobs/{job.name}"] = f"{head}\n{job.read_text()}"
     for part in "jobs", ".schemas":
         (folder / part).mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
@@ -85,7 +87,11 @@ def check(as_json: bool) -> None:
         except (StoreError, ConfigError) as fault:  # the files may be checked from anywhere
             warnings.append(home.variables.secrets.scrub(str(fault)))
     warnings += _check_logins(home, found.plans)
-    cases = [case for plan in found.usable for case in worst_cases(plan, now)]
+    cases = [
+        case
+        for plan in found.usable
+        for case in worst_cases(plan, found.tasks.get(plan.job.name), now)
+    ]
     unmetered = [plan.job.name for plan in found.usable if plan.has_unmetered_tokens]
     if as_json:
         report = {"errors": errors, "warnings": warnings, "worst_cases": cases}

@@ -1,7 +1,7 @@
 """The whole home at once: every problem in it, and the most that each job can spend."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -12,10 +12,12 @@ from msgspec import Struct
 from cron_runner.config.errors import ConfigError, Problem, collected_in, sorted_problems
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
+from cron_runner.config.items import listed_items
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.plan import Plan, draft_plan, server_resolver, shared_terms
+from cron_runner.config.plan import Draft, Plan, draft_plan, server_resolver, shared_terms
 from cron_runner.config.resolve.layers import ServerResolver
 from cron_runner.config.resolve.providers import KEY_VARIABLES
+from cron_runner.config.task import Task
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.arguments import prepare
@@ -31,12 +33,15 @@ class Review(Struct):
     """Those that lack a variable or a package at most."""
     errors: list[Problem]
     warnings: list[str]
+    tasks: dict[str, list[Task]]
+    """By job, the task of each item, or the run's one. A job is left out if only a run can tell."""
 
 
 def review(home: Home) -> Review:
     """Plan every job, and sort all problems into errors and warnings."""
     drafts = [draft_plan(home, job if job.has_task else job.as_gate()) for job in home.jobs()]
     plans = [draft.plan for draft in drafts]
+    tasks = _tasks_of(home, drafts)
     usable = [draft.plan for draft in drafts if all(each.is_missing for each in draft.problems)]
     needed = [each for draft in drafts if draft.plan.job.entry.enabled for each in draft.problems]
     others = [*home.problems, *(each for draft in drafts for each in draft.problems)]
@@ -61,20 +66,38 @@ def review(home: Home) -> Review:
         for plan in usable
         if plan.job.is_gate
     ]
-    return Review(
-        plans, usable, sorted_problems(sorted(errors, key=str)), [*map(str, harmless), *notes]
-    )
+    notes += [str(problem) for plan in usable for problem in plan.tasks.unrendered()]
+    warnings = [*map(str, harmless), *notes]
+    return Review(plans, usable, sorted_problems(sorted(errors, key=str)), warnings, tasks)
 
 
-def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
+def _tasks_of(home: Home, drafts: list[Draft]) -> dict[str, list[Task]]:
+    """Fill in each job's templates for each of its items. What fails joins its draft's problems."""
+    tasks = {}
+    for draft in drafts:
+        job, maker = draft.plan.job, draft.plan.tasks
+        with collected_in(draft.problems):
+            items = listed_items(job, home.path) if job.entry.for_each else [None]
+            is_whole = all(each.is_missing for each in draft.problems) and maker.has_all_inputs
+            if items is not None and is_whole:
+                tasks[job.name] = [maker.task(item) for item in items]
+    return tasks
+
+
+def worst_cases(plan: Plan, tasks: Sequence[Task] | None, now: datetime) -> list[dict[str, Any]]:
     """Return the most that the job can spend on each paid server. None means unbounded."""
     schedule = plan.job.written_schedule  # so that the cost is known before the job is enabled
     runs = schedule.max_runs_per_month(now) if schedule else 0
-    cases = []
+    cases, count = [], None if plan.job.entry.for_each else 1
+    if tasks is not None:
+        count = len(tasks)
     for terms in plan.terms.values():
         is_paid_model = terms.server == MODEL and not all(each.is_free for each in plan.models)
         if terms.is_priced or is_paid_model:
-            per_run = max_per_run(terms, plan.budgets, _sum_of_steps(plan, terms))
+            declared = None
+            if plan.steps and tasks is not None:
+                declared = sum((_sum_of_steps(plan, task, terms) for task in tasks), ZERO)
+            per_run = max_per_run(terms, plan.budgets, declared, count)
             per_month = max_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO
             cases.append(
                 {"job": plan.job.name, "server": terms.server, "unit": terms.unit}
@@ -83,14 +106,12 @@ def worst_cases(plan: Plan, now: datetime) -> list[dict[str, Any]]:
     return cases
 
 
-def _sum_of_steps(plan: Plan, terms: Terms) -> Decimal | None:
-    if not plan.steps:
-        return None
+def _sum_of_steps(plan: Plan, task: Task, terms: Terms) -> Decimal:
     total = ZERO
-    for step in plan.steps:
+    for step, written in zip(plan.steps, task.arguments, strict=True):
         server, _, tool = step.tool.partition("/")
         if server == terms.server:
-            arguments = prepare(step.arguments, terms.forced.get(tool, {}), ANY)
+            arguments = prepare(written, terms.forced.get(tool, {}), ANY)
             try:
                 total += terms.price_of(tool).quote(arguments).cost
             except Unpriced:

@@ -20,6 +20,7 @@ from cron_runner.config.resolve.providers import KEY_VARIABLES, PROVIDERS
 from cron_runner.config.schema.budgets import coverage_problems, server_problems
 from cron_runner.config.schema.jobs import NO_TASK, Job, Overrides, Step
 from cron_runner.config.schema.servers import Program, Server
+from cron_runner.config.task import Tasks
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import Budget
 from cron_runner.spend.spelling import suggestion
@@ -40,6 +41,7 @@ class Plan(Struct, frozen=True):
     """By server, the model among them."""
     budgets: Sequence[Budget]
     max_saved: int
+    tasks: Tasks
 
     @property
     def names_its_servers(self) -> bool:
@@ -112,8 +114,12 @@ def draft_plan(home: Home, job: Job, overrides: Overrides | None = None) -> Draf
     if agent and agent.entry.login:
         problems += _unmetered_budgets(job, budgets)
     max_saved = job.entry.max_saved or home.entry.max_saved
-    plan = Plan(job, selection.servers, selection.skipped, model, agent, terms, budgets, max_saved)
-    return Draft(plan, problems)
+    tasks = Tasks(job, overrides.inputs, home.work_dir(job.name))
+    problems += tasks.problems()
+    servers, skipped = selection.servers, selection.skipped
+    return Draft(
+        Plan(job, servers, skipped, model, agent, terms, budgets, max_saved, tasks), problems
+    )
 
 
 def server_resolver(home: Home, job: Job | None = None) -> ServerResolver:

@@ -15,14 +15,17 @@ from msgspec import Struct
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.result import StopRun
+from cron_runner.spend.calls import Call
 from cron_runner.spend.json_values import is_shallow, look_up
 from cron_runner.tool_result import ToolResult
 
 KEEP_ALIVE_SECONDS = 2
 
 Message = dict[str, Any]
-Record = Callable[[str, Any, ToolResult], Message]
-"""Saves a call's name, arguments and result. Returns the result as the client is to see it."""
+Record = Callable[[str, Any, ToolResult, Call | None], Message]
+"""Saves a call's name, arguments and result, and what was sent. Returns the client's reply."""
+Recall = Callable[[str, Any], ToolResult | None]
+"""Gives the saved result of a call that an earlier run has paid for."""
 
 _CANCELLED = ToolResult.saying("not_sent", "The call did not run: it was cancelled.")
 
@@ -31,6 +34,7 @@ class McpEndpoint(Struct):
     gateway: Gateway
     instructions: str
     record: Record
+    recall: Recall
     client_capabilities: Any = None
     has_listed: bool = False
     _unsent: dict[int, tuple[str, Any, anyio.CancelScope]] = {}
@@ -126,19 +130,24 @@ class McpEndpoint(Struct):
             arguments = {}
         elif not (isinstance(arguments, dict) and is_shallow(arguments)):
             arguments = None
-        key, result = id(message), _CANCELLED
+        if recalled := self.recall(name, arguments):
+            return self.record(name, arguments, recalled, None)
+        key, result, sent = id(message), _CANCELLED, None
+
+        def before_sending(call: Call) -> None:
+            nonlocal sent
+            sent = call
+            del self._unsent[key]
+
         with anyio.CancelScope() as scope:
             self._unsent[key] = session, message["id"], scope
             try:
                 result = await self.gateway.call(
-                    self.tools.get(name), arguments, before_sending=lambda _: self._forget(key)
+                    self.tools.get(name), arguments, before_sending=before_sending
                 )
             finally:
-                self._forget(key)
-        return self.record(name, arguments, result)
-
-    def _forget(self, key: int) -> None:
-        self._unsent.pop(key, None)
+                self._unsent.pop(key, None)
+        return self.record(name, arguments, result, sent)
 
 
 def progress(request: Any, count: int) -> Message | None:

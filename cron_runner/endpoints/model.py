@@ -79,7 +79,7 @@ class ModelEndpoint:
         self.requests += 1
         if self._turns == self._max_turns:
             error = f"the agent had not finished after max_turns ({self._max_turns})"
-            self._gateway.stop(StopRun("failed", error))
+            self._gateway.stop(StopRun("failed", error, is_the_tasks_fault=True))
         if self._gateway.is_stopped:
             return _stopped()
         self._turns += 1

@@ -49,9 +49,8 @@ class Alerts:
             message = f"The limit on '{server}' was passed: {spend} are spent. {_cause(charge)}"
             self._note_passed(server, message, server=server, **account.figures)
         self._unchecked |= dict.fromkeys(budgets, charge)
-        if not held:  # else, or if this fails, they are checked at the end
-            with suppress(StoreError):
-                self._check_budgets()
+        if not held:  # else they are checked at the end
+            self.check_budgets()
 
     def after_balance(self, server: str, balance: Balance, account: Account, unlisted: int) -> None:
         """Compare a vendor's balance with the charges, once the run has made its last call."""
@@ -77,15 +76,19 @@ class Alerts:
         """Look at the budgets a last time. A failure leaves the 80% warning to the next run."""
         now = datetime.now(UTC)
         with suppress(StoreError, LogError):
-            self._check_budgets()
+            self.check_budgets()
             for budget in self.watched:
                 self._warn_if_nearly_spent(budget, now)
             if self.watched:
                 forget_tallies(self._charges.store, before=now)
 
-    def _check_budgets(self) -> None:
+    def check_budgets(self) -> None:
+        """Look for a budget that a surprise has passed. One that cannot be read waits its turn."""
         for budget, charge in list(self._unchecked.items()):
-            standing = self._charges.settled(budget, charge.at)
+            try:
+                standing = self._charges.settled(budget, charge.at)
+            except StoreError:
+                return
             del self._unchecked[budget]
             if standing.left < 0:
                 message = (

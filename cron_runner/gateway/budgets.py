@@ -19,6 +19,7 @@ from cron_runner.spend.terms import Terms
 from cron_runner.store import pauses
 from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreError
+from cron_runner.store.items import CurrentItem, is_taken_over
 from cron_runner.store.replay import Replay
 
 MAX_UNREPLAYED_BYTES = 2**18
@@ -73,6 +74,10 @@ class RunBudgets:
                 spent = status.spent + status.budget.share(cost, terms)
                 self._statuses[index] = replace(status, spent=spent)
 
+    def count_for(self, item: CurrentItem | None) -> None:
+        """Say which item the charges are for, from now on."""
+        self._charges.item, self._store_version = item, None
+
     def share_with_other_hosts(self) -> None:
         """Put what was logged into a shared store. On this host, the log itself tells them."""
         if self._store_version is None:
@@ -91,6 +96,8 @@ class RunBudgets:
             raise StopRun(
                 "interrupted", "the store's connection dropped, and another run took over"
             )
+        if self._charges.item and is_taken_over(self._store, self._charges.item):
+            raise StopRun("interrupted", "another host's run has taken the batch over")
         if reason := pauses.why_paused(self._store, self._job):
             raise StopRun("interrupted", f"paused: {reason}")
         self._statuses = [self._charges.standing(each, now, save=True) for each in self._budgets]

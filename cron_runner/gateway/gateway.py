@@ -13,6 +13,8 @@ from contextlib import (
     nullcontext,
     suppress,
 )
+from functools import cached_property
+from secrets import token_urlsafe
 from typing import Any, Self
 
 import anyio
@@ -184,9 +186,22 @@ class Gateway:
             self.error = error
             self.failed.set()
 
+    def restart(self) -> None:
+        """Take calls again, for the next item of a batch."""
+        self.is_stopped, self.error, self.failed = False, None, anyio.Event()
+
     @property
     def has_refused(self) -> bool:
-        return self._meter.has_refused
+        return bool(self._meter.refusals)
+
+    @property
+    def has_dead_server(self) -> bool:
+        return any(connection.failure for connection in self._connections.values())
+
+    @cached_property
+    def token(self) -> str:
+        """What another program must show, to reach the gateway through the run's endpoints."""
+        return f"cr-{token_urlsafe(32)}"
 
     async def _send(self, charge: Charge) -> ToolResult:
         rule = charge.call.rule

@@ -6,7 +6,7 @@ the call is not sent.
 """
 
 import time
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -26,6 +26,7 @@ from cron_runner.spend.gate import Gate
 from cron_runner.spend.prices import Quote
 from cron_runner.spend.terms import MODEL, Rule
 from cron_runner.store.engine import ConnectionLost, StoreError
+from cron_runner.store.items import CurrentItem
 
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 300
@@ -45,7 +46,8 @@ class Meter:
     ) -> None:
         self.gate = gate
         self.alerts = alerts
-        self.has_refused = False
+        self.refusals: list[Refusal] = []
+        """Those of the run or, in a batch, of the current item."""
         self.budgets = budgets
         self._log = log
         self._approver = approver
@@ -80,6 +82,19 @@ class Meter:
         return bool(held) and standing.left + held >= standing.budget.share(
             refusal.cost, refusal.terms
         )
+
+    @contextmanager
+    def for_item(self, item: CurrentItem, sent_before: Iterable[str]) -> Iterator[None]:
+        """Count the block's calls as an item's. `sent_before` are those that it may not repeat."""
+        self.refusals = []
+        self.gate.begin_item(sent_before)
+        self.budgets.count_for(item)
+        try:
+            yield
+            self.alerts.check_budgets()
+            self.budgets.share_with_other_hosts()
+        finally:
+            self.budgets.count_for(None)
 
     def close(self) -> None:
         if self.alerts.watched:
@@ -134,8 +149,10 @@ class Meter:
 
     def refuse(self, refusal: Refusal) -> Refusal:
         names, figures = refusal.call.names, refusal.figures
+        if refusal.budgets:
+            figures["budgets"] = [each.room for each in refusal.budgets]
         self._log.warning("call_refused", **names, **figures, message=refusal.message)
-        self.has_refused = True
+        self.refusals.append(refusal)
         return refusal
 
     @asynccontextmanager

@@ -67,6 +67,15 @@ class Log(structlog.BoundLoggerBase):
             for event in events:
                 listener(*event)
 
+    @contextmanager
+    def about_item(self, name: str) -> Iterator[None]:
+        """Add `item` to each event of the block."""
+        self._context["item"] = name
+        try:
+            yield
+        finally:
+            del self._context["item"]
+
     def info(self, event: str, **fields: Any) -> None:
         self._proxy_to_logger("info", event, **fields)
 

@@ -136,6 +136,7 @@ def sorted_error(
         is_final = False
     is_final = {"true": False, "false": True}.get(headers.get("x-should-retry", ""), is_final)
     plain = ModelError(reason, is_final=is_final, retry_after=wait or 0)
+    plain.is_about_the_request = status in (400, 413, 422)
     if status in (400, 404, 413, 422, 500, 501):
         return _with_remedy(plain, status, text)
     return plain

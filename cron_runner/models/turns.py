@@ -75,6 +75,8 @@ class ModelError(Exception):
     """The window's size in tokens, if the error gives it."""
     max_cap: int | None = None
     """The cap on output to ask for, if the error says that ours is too high for the model."""
+    is_about_the_request: bool = False
+    """The provider rejects what was asked, so another task may pass."""
     rejects_history: bool = False
     """The provider will not take the conversation's earlier turns, such as their signatures."""
 

@@ -173,11 +173,12 @@ class Processes:
         """Kill the group and have the guard forget it, since its id may be reused."""
         with suppress(OSError):
             os.killpg(leader.pid, signal.SIGKILL)
+        self._children.remove(leader)
         self._tell_guard()
 
     def _tell_guard(self) -> None:
         assert self._guard.stdin
-        groups = (b"%d" % child.pid for child in self._children if child.returncode is None)
+        groups = (b"%d" % child.pid for child in self._children)
         self._guard.stdin.write(b" ".join(groups) + b"\n")
 
 

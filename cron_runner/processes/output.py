@@ -19,9 +19,10 @@ class Output:
         on_overflow: Callable[[], None] | None = None,
     ) -> None:
         assert pipe
+        self._pipe = pipe
         self._descriptor = pipe.fileno()
         self._max_bytes = max_bytes
-        self._end = b""
+        self._end = bytearray()
         self._on_overflow = on_overflow
         self.overflowed = False
         os.set_blocking(self._descriptor, False)
@@ -38,11 +39,15 @@ class Output:
         return "\n".join(kept[-12:])
 
     def _read(self) -> None:
+        if self._pipe.closed:
+            return
         with suppress(BlockingIOError):
             chunk = os.read(self._descriptor, 2**20)
             if not chunk:
                 asyncio.get_running_loop().remove_reader(self._descriptor)
+                self._pipe.close()
             self.overflowed |= len(self._end) + len(chunk) > self._max_bytes
             if self.overflowed and self._on_overflow:
                 self._on_overflow()
-            self._end = (self._end + chunk)[-self._max_bytes :]
+            self._end += chunk
+            del self._end[: -self._max_bytes]

@@ -37,6 +37,8 @@ class RunRequest(Struct, frozen=True):
     """The agent, under `cron-runner gate`."""
     queued: timedelta = timedelta()
     """How long the daemon kept it waiting behind other runs."""
+    waits: bool = False
+    """Whether to queue behind a live run of the job, and not be skipped."""
     timer_key: str | None = None
     """The `Job.timer_key` for which the waking timer was made."""
 
@@ -101,6 +103,7 @@ def _decide(store: Store, job: Job, request: RunRequest, now: datetime) -> Claim
     elif not job.is_gate and not store.try_lock(job.name):
         # The slot stays unclaimed: a later wake-up runs it, or reports it as missed.
         should_log = is_stale or not found.slot or store.mark(f"busy {job.name} {found.slot}")
+        should_log = should_log and not request.waits
         result = RunResult("skipped", "the job is already running", is_busy=True)
         return replace(claim, due=Due(found.slot), result=result, should_log=should_log)
     if found:

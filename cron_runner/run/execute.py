@@ -3,21 +3,24 @@
 from contextlib import closing
 
 import anyio
-from msgspec.structs import replace
 
+from cron_runner.agents.files import RunFiles
 from cron_runner.agents.folder import RunFolder
 from cron_runner.config.plan import draft_plan
 from cron_runner.config.schema.jobs import Job
-from cron_runner.notify import Notifier
+from cron_runner.notify.notifier import Notifier
 from cron_runner.processes.access import require_startable, sandbox_for
 from cron_runner.processes.group import Processes
 from cron_runner.result import RunResult
-from cron_runner.run import hooks
+from cron_runner.run.backlog import Backlog
+from cron_runner.run.batch import Batch
 from cron_runner.run.claim import Claim, RunRequest
 from cron_runner.run.deadline import Deadline
+from cron_runner.run.hooks import Hooks, earlier_answers
+from cron_runner.run.output import prepare_output
 from cron_runner.run.resume import read_history
 from cron_runner.run.run import Run
-from cron_runner.servers.launch import launch_all
+from cron_runner.run.worker import Worker
 from cron_runner.state.directory import StateDir
 
 
@@ -38,46 +41,35 @@ def execute(
 
 
 async def _work(run: Run, state: StateDir, request: RunRequest, deadline: Deadline) -> RunResult:
-    home, secrets = state.home, state.secrets
-    draft = draft_plan(home, run.job, request.overrides)
+    home, job, secrets = state.home, run.job, state.secrets
+    draft = draft_plan(home, job, request.overrides)
     history = read_history(state, request.continues)
     meter = run.start(draft.plan, history)
     with (
         closing(meter),
-        closing(RunFolder(state.runs / run.id, secrets, history, draft.plan.max_saved)) as folder,
+        closing(RunFiles(state.runs / run.id, secrets, draft.plan.max_saved)) as files,
+        closing(RunFolder(state.runs / run.id, files, history)) as folder,
     ):
         folder.note_start(draft.plan, request.overrides, home.variables)
         plan = draft.validated()
+        plan.tasks.require_inputs()
         require_startable(plan)
-        writable = [*folder.file_folders, *([folder.agent_folder] if plan.agent else [])]
-        sandbox = sandbox_for(home, plan, writable)
+        backlog = Backlog(state, job, run.chain) if job.entry.for_each else None
+        writable = [*folder.file_folders, *(backlog.file_folders if backlog else ())]
+        sandbox = sandbox_for(home, plan, writable + ([files.agent_folder] if plan.agent else []))
+        prepare_output(plan, home.work_dir(job.name), sandbox)
         with closing(Processes(run.id, sandbox)) as processes, deadline.enforced():
-            context = hooks.earlier_answers(plan.job, state.store)
-            if (command := plan.job.entry.precheck) and not history.has_begun:
-                if not (findings := await hooks.precheck(command, home.path, processes, secrets)):
+            hooks = Hooks(job, home.path, processes, secrets)
+            context = earlier_answers(job, state.store)
+            if (command := job.entry.precheck) and not history.has_begun:
+                if not (findings := await hooks.precheck(command, plan.tasks.env)):
                     return RunResult("skipped", "the precheck found nothing to do")
                 context.insert(0, f"What the job's precheck found:\n{findings}")
-
-            launched = launch_all(plan.servers.values(), processes)
-            # Importing mcp takes as long as most servers take to start, so the two overlap.
-            from cron_runner.agents.agent import agent_for
-            from cron_runner.gateway.gateway import Gateway
-
-            agent = agent_for(
-                plan,
-                folder,
-                context,
-                processes,
-                request.client,
-                is_by_hand=not request.is_scheduled,
-            )
-            progress = request.on_progress
-            async with Gateway.open(plan, launched, meter, run.log, secrets, progress) as gateway:
-                result = await agent.run(gateway)
-
-            result = run.judge(replace(result, answer=secrets.scrub(result.answer)))
-            answer_file = folder.save_answer(result.answer)
-            if (command := plan.job.entry.verify) and result.status == "ok":
-                error = await hooks.verify(command, answer_file, processes, secrets)
-                result = replace(result, status="failed" if error else "ok", error=error)
-    return result
+            worker = Worker(plan, request, meter, run.log, hooks, sandbox, context)
+            if backlog:
+                items = await hooks.items(plan.tasks.env)
+                return await Batch(run, worker, backlog, folder).work_through(items)
+            task = plan.tasks.task()
+            async with worker.gateway() as gateway:
+                result = await worker.attempt(task, folder, gateway)
+            return await worker.conclude(task, folder, run.judge(result))

@@ -6,7 +6,7 @@ from pathlib import Path
 from cron_runner.config.schema.jobs import load_job
 from cron_runner.log.events import Listener, LogError
 from cron_runner.log.search import events_of
-from cron_runner.notify import Notifier
+from cron_runner.notify.notifier import Notifier
 from cron_runner.result import RunResult
 from cron_runner.run.claim import Claim, RunRequest
 from cron_runner.run.run import Run

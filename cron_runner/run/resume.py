@@ -1,6 +1,6 @@
 """`--continue`: finds the run, checks that it can go on as asked, and reads what it did."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -37,8 +37,11 @@ def resume(
     job = job or state.home.job(history.start.get("job_path") or previous.job)
     if job.name != previous.job:
         raise _error(f"that run is of job '{previous.job}'; name that job, or none")
-    if job.node.sets("agent") or history.start.get("is_outside"):
+    if (job.node.sets("agent") or history.start.get("is_outside")) and not job.entry.for_each:
         raise _error("another program's conversation cannot be carried on; start a new run")
+    overrides = replace(
+        overrides, inputs=_inputs(history.start.get("inputs", {}), overrides.inputs)
+    )
     if not overrides.model:
         base_url = overrides.base_url or history.start.get("base_url_flag")
         if base_url and MASK in base_url:
@@ -53,6 +56,16 @@ def resume(
             "is damaged, and the log of that release cannot tell which calls ran; start a new run",
         )
     return job, replace(request, overrides=overrides, continues=previous)
+
+
+def _inputs(stored: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Return the inputs of the run that is continued. One that was masked must be given again."""
+    for name, text in stored.items():
+        if MASK in text and name not in given:
+            raise _error(f"its input '{name}' held a secret, which was not stored; give it again")
+        if MASK not in text and given.get(name, text) != text:
+            raise _error(f"that run had another '{name}'; leave --input out, or start a new run")
+    return {**stored, **given}
 
 
 def read_history(state: StateDir, latest: RunState | None) -> History:
@@ -75,11 +88,14 @@ def read_history(state: StateDir, latest: RunState | None) -> History:
 def _calls_that_ran(events: Sequence[Fields]) -> list[LoggedCall]:
     calls: dict[str, LoggedCall] = {}
     for event in events:
-        if event["event"] == "call_charged" and event["server"] != MODEL:
+        call_id = event.get("call_id", "")
+        if event["event"] == "call_charged" and event["server"] != MODEL and "item" not in event:
             name = f"{event['server']}/{event['tool']}"
-            calls[event["call_id"]] = LoggedCall(name, event.get("fingerprint"), event.get("step"))
+            calls[call_id] = LoggedCall(name, event.get("fingerprint"), event.get("step"), True)
         elif event["event"] == "call_finished" and event["outcome"] == "error":
-            calls.pop(event["call_id"], None)
+            calls.pop(call_id, None)
+        elif event["event"] == "call_finished" and event["outcome"] == "ok" and call_id in calls:
+            calls[call_id] = replace(calls[call_id], is_unknown=False)
     readings = {f"{e['server']}/{e['tool']}" for e in events if e["event"] == "balance_read"}
     return [call for call in calls.values() if call.step or call.name not in readings]
 

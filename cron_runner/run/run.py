@@ -11,6 +11,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from cron_runner.agents.transcript import History
+from cron_runner.audit.next_command import next_command
 from cron_runner.audit.receipt import Receipt
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.plan import KnownTerms, Plan
@@ -20,7 +21,7 @@ from cron_runner.gateway.budgets import RunBudgets
 from cron_runner.gateway.meter import Meter
 from cron_runner.log.events import Fields, LogError, timestamp
 from cron_runner.log.writer import open_log
-from cron_runner.notify import Notifier
+from cron_runner.notify.notifier import Notifier, Report
 from cron_runner.result import RunResult, StopRun, first_cause
 from cron_runner.run.claim import Claim, RunRequest
 from cron_runner.schedule.slots import MAX_MISSED
@@ -31,6 +32,7 @@ from cron_runner.state.renames import find_orphans
 from cron_runner.store import pauses
 from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreError
+from cron_runner.store.items import MAX_FAILURES
 
 
 class Run:
@@ -49,8 +51,9 @@ class Run:
     ) -> None:
         """`events` are those that a killed run had logged."""
         self.id = claim.run_id
+        self.chain = request.continues.chain if request.continues else self.id
         self.job = job
-        self.receipt = Receipt(events)
+        self.receipt = Receipt(events, is_brief=True)
         last_seq = max((event["seq"] for event in events), default=0)
         self.log = open_log(state.logs, job.name, self.id, state.secrets, self._hear, last_seq)
         self._state = state
@@ -71,7 +74,7 @@ class Run:
         """Log `run_started`, and open the run's ledger with what its earlier runs have spent."""
         state, continues = self._state, self._request.continues
         budgets, known = state.in_budget_zone(plan.budgets), KnownTerms(state.home, plan)
-        charges = Charges(state.store, known.usd_rate, continues.chain if continues else self.id)
+        charges = Charges(state.store, known.usd_rate, self.chain)
         carried = charges.by_server() if continues else {}
         fields = _plan_fields(plan, carried if continues else None)
         if budgets:
@@ -83,7 +86,7 @@ class Run:
             self.log.warning("server_skipped", server=name, error=str(error))
         for orphan in find_orphans(budgets, known, charges, datetime.now(UTC)):
             self.log.warning("spend_orphaned", **orphan.figures, message=orphan.message)
-        sent_before = history.unseen if plan.model else history.unknown
+        sent_before = history.not_to_repeat(has_steps=not plan.model)
         gate = Gate(plan.terms, open_ledger(plan.terms.values(), carried), sent_before)
         run_budgets = RunBudgets(self.job.name, budgets, charges, state.replay, self.log)
         alerts = Alerts(charges, self.alert)
@@ -97,6 +100,7 @@ class Run:
             "continues": request.continues and request.continues.run_id,
             "spend_limit_overrides": dict(request.overrides.spend_limits),
             "ask": bool(request.approver),
+            "tags": self._state.secrets.scrub_json(self.job.entry.tags),
         }
         fields = {"trigger": request.trigger, "model": None, "limits": {}, **plan_fields}
         self.log.info("run_started", **fields, **{k: v for k, v in optional.items() if v})
@@ -126,16 +130,17 @@ class Run:
             result = RunResult("ok")  # which is how some clients hang up
         if (passed := self.receipt.limits_passed) and result.status in ("ok", "refused"):
             return replace(result, status="failed", error="\n".join(passed))
-        if result.status == "ok" and self.receipt.refusals:
+        if result.status == "ok" and self.receipt.refused:
             return replace(result, status="refused")
         return result
 
     def finish(self, result: RunResult, duration_ms: int) -> None:
         """Log `run_finished`, free the job's lock, and send the notice."""
         pid_file, is_logged = self._claim.pid_file, True
-        details = [*self.receipt.summary(), f"Details: cron-runner show {self.id}"]
+        result = replace(result, run_id=self.id, answer=result.answer or self.saved_answer())
         with self.log.listener_deferred():
             with suppress(StoreError, LogError):
+                self._finish_cut_item(result)
                 self._count_failure(result)
             try:
                 self._log_finish(result, duration_ms)
@@ -150,7 +155,43 @@ class Run:
         self.result = result
         if result.status == "ok" and self.receipt.is_idle_gate:
             return  # clients connect each time that they start
-        self._notifier.report(self.job, self.log, result, details)
+        self._notifier.report(self.job, self.log, self._report(result))
+
+    def finish_item(self, result: RunResult, *, has_failed: bool) -> None:
+        """Log `item_finished`. Only an item that `has_failed` comes nearer to being set aside."""
+        assert self.receipt.batch
+        started, state = self.receipt.batch.current or {}, "waiting"
+        if result.status == "ok":
+            state = "done"
+        elif has_failed:
+            is_last_try = started["once"] and started["failures"] + 1 >= MAX_FAILURES
+            state = "set_aside" if is_last_try else "failed"
+        write = self.log.warning if has_failed else self.log.info
+        names = {"item": started["item"], "key": started["key"]}
+        write("item_finished", **names, status=result.status, state=state, error=result.error)
+
+    def saved_answer(self) -> str:
+        """Read the answer from the run's folder. Even a run that was cut short may have one."""
+        return self._state.answer_of(self.id) or ""
+
+    def _finish_cut_item(self, result: RunResult) -> None:
+        """End the item that the run's end has cut short.
+
+        It is to blame only if it had the whole run to itself, and would hold up every later run.
+        """
+        if (batch := self.receipt.batch) and batch.current:
+            is_to_blame = result.status in ("failed", "timed_out") and not batch.states
+            self.finish_item(result, has_failed=is_to_blame)
+
+    def _report(self, result: RunResult) -> Report:
+        receipt, batch = self.receipt, self.receipt.batch
+        details = receipt.summary()
+        if command := next_command(receipt, self._state.home.path):
+            details.append(f"To go on: {command}")
+        details.append(f"Details: cron-runner show {self.id}")
+        if not batch:
+            return Report(result, details)
+        return Report(result, details, bool(batch.states["done"]), batch.needs_attention)
 
     def _hear(self, event: Fields, line: bytes) -> None:
         self.receipt.add(event)
@@ -159,10 +200,11 @@ class Run:
     def _count_failure(self, result: RunResult) -> None:
         """Pause a job whose scheduled runs keep spending and then failing."""
         store, job = self._state.store, self.job
-        if result.status == "ok" and not job.is_gate:
-            pauses.forget_failures(store, job.name)
-        has_paid = any(account.spent for account in self.receipt.ledger.values())
-        if not (has_paid and self._request.is_scheduled and result.exit_code == 1):
+        has_progressed = self.receipt.batch and self.receipt.batch.states["done"]
+        has_progressed = has_progressed and not self.receipt.limits_passed
+        if (result.status == "ok" or has_progressed) and not job.is_gate:
+            return pauses.forget_failures(store, job.name)
+        if not (self.receipt.has_paid and self._request.is_scheduled and result.exit_code == 1):
             return
         with self._state.replay.transaction():
             if pauses.why_paused(store, job.name) or not store.mark(f"failed {self.id}"):
@@ -183,7 +225,7 @@ class Run:
             spend={server: account.figures for server, account in receipt.ledger.items()},
             usd=receipt.total.usd,
             unconverted=receipt.total.unconverted_servers,
-            refusals=len(receipt.refusals),
+            refusals=len(receipt.refused),
             duration_ms=duration_ms,
             error=result.error,
             **{"unmetered": True} if receipt.total.is_unmetered else {},

@@ -12,7 +12,7 @@ from cron_runner.spend.amounts import USD, ZERO, plain
 from cron_runner.spend.ledger import fits_in
 from cron_runner.spend.terms import Terms
 
-Per = Literal["run", "hour", "day", "week", "month"]
+Per = Literal["item", "run", "hour", "day", "week", "month"]
 
 WARNING_SHARE = Decimal("0.8")
 
@@ -33,6 +33,10 @@ class Budget(Struct, frozen=True):
     unit: str = USD
     resets_on: int = 1
 
+    @property
+    def is_periodic(self) -> bool:
+        return self.per not in ("item", "run")
+
     def covers(self, terms: Terms) -> bool:
         return self.server == terms.server if self.server else bool(terms.usd_per_unit)
 
@@ -41,11 +45,11 @@ class Budget(Struct, frozen=True):
         return cost if self.server else cost * (terms.usd_per_unit or 0)
 
     def period(self, moment: datetime) -> Period | None:
-        """The period that holds `moment`. A budget for each run has none."""
+        """The period that holds `moment`. A budget for each run or item has none."""
         local = moment.astimezone(self.zone)
         today = local.date()
         match self.per:
-            case "run":
+            case "item" | "run":
                 return None
             case "hour":
                 start = local.replace(minute=0, second=0, microsecond=0).astimezone(UTC)
@@ -115,6 +119,12 @@ class BudgetStatus(Struct, frozen=True):
         }
 
     @property
+    def room(self) -> dict[str, Any]:
+        """What the log says of it beside a refusal, which is enough to work out a grant."""
+        figures = {key: self.figures[key] for key in ("spend_limit", "resets_at")}
+        return {"job": self.budget.job, "server": self.budget.server, "left": self.left, **figures}
+
+    @property
     def resets_at(self) -> datetime | None:
         return self.period.end.astimezone(self.budget.zone) if self.period else None
 
@@ -124,10 +134,18 @@ _PERIODS_IN_A_MONTH = {"hour": 31 * 24 + 1, "day": 31, "week": 6, "month": 1}
 
 
 def max_per_run(
-    terms: Terms, budgets: Sequence[Budget], declared: Decimal | None
+    terms: Terms, budgets: Sequence[Budget], declared: Decimal | None, items: int | None = 1
 ) -> Decimal | None:
-    """Return the most that a run can spend. `declared` is the sum of its steps' prices, if any."""
-    return _least([declared, terms.limit, *(_ceiling(budget, terms) for budget in budgets)])
+    """Return the most that a run can spend. `declared` is the sum of its steps' prices, if any.
+
+    `items` is None where their number is not known.
+    """
+    bounds = [declared, terms.limit]
+    for budget in budgets:
+        times = items if budget.per == "item" else 1
+        if times is not None and (ceiling := _ceiling(budget, terms)) is not None:
+            bounds.append(ceiling * times)
+    return _least(bounds)
 
 
 def max_per_month(
@@ -136,7 +154,7 @@ def max_per_month(
     bounds = [None if per_run is None else per_run * runs]
     for budget in budgets:
         ceiling = _ceiling(budget, terms)
-        if ceiling is not None and budget.per != "run":
+        if ceiling is not None and budget.is_periodic:
             # A budget that resets in mid-month has two periods in each calendar month.
             periods = _PERIODS_IN_A_MONTH[budget.per] if budget.resets_on == 1 else 2
             bounds.append(ceiling * periods)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -64,6 +64,19 @@ class Refusal(Struct, frozen=True):
     quote: Quote | None = None
     budget: BudgetStatus | None = None
     note: str = ""
+    budgets: Sequence[BudgetStatus] = ()
+    """All that are over the run, as they stood."""
+
+    @property
+    def is_for_the_run(self) -> bool:
+        """Whether a batch's other items would be refused too."""
+        if self.budget:
+            return self.budget.budget.per != "item"
+        return self.reason in ("spend_limit", "balance")
+
+    @property
+    def can_never_fit(self) -> bool:
+        return self.reason == "spend_limit" and self.cost > (self.account.limit or ZERO)
 
     @property
     def cost(self) -> Decimal:
@@ -75,7 +88,7 @@ class Refusal(Struct, frozen=True):
         figures = {"reason": self.reason, "cost": self.cost, **self.account.figures}
         if self.budget:
             figures |= self.budget.figures
-            figures["cost"] = self.budget.budget.share(self.cost, self.terms)
+            figures |= {"cost": self.budget.budget.share(self.cost, self.terms), "price": self.cost}
         if (usd := self.terms.in_usd(self.cost)) is not None:
             figures["usd"] = usd
         if self.quote and self.quote.working:

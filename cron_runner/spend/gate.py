@@ -4,7 +4,7 @@ It holds what one run knows: its ledger, the calls whose outcome is unknown, wha
 reported, and the vendors' balances. It writes nothing down; `gateway.meter` does that.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from msgspec.structs import replace
@@ -34,7 +34,7 @@ class Gate:
     def check(
         self,
         call: Call,
-        budgets: Iterable[BudgetStatus] = (),
+        budgets: Sequence[BudgetStatus] = (),
         waived: Collection[Reason] = (),
         keep: Decimal = ZERO,
     ) -> Quote | Refusal:
@@ -47,7 +47,9 @@ class Gate:
         quote = None
 
         def refuse(reason: Reason, why: str, budget: BudgetStatus | None = None) -> Refusal:
-            return Refusal(call, reason, why, terms, replace(account), quote, budget)
+            return Refusal(
+                call, reason, why, terms, replace(account), quote, budget, "", [*budgets]
+            )
 
         try:
             quote = self._quote(call)
@@ -69,6 +71,11 @@ class Gate:
             why = f"the same call has had the same result {terms.max_repeats} times in a row"
             return refuse("duplicate", why)
         return quote
+
+    def begin_item(self, sent_before: Iterable[str]) -> None:
+        """Forget the calls so far: what one item of a batch has bought is no repeat for another."""
+        self._sent_before = set(sent_before)
+        self._repeats.clear()
 
     def note_unknown(self, call: Call) -> None:
         """Remember a paid call that may have run, so that it is not bought again."""

@@ -94,7 +94,7 @@ class Adjuster:
 
     def grant(self, entry: Entry) -> None:
         """Raise the budgets of exactly this job and server, until each of them resets."""
-        periodic = [budget for budget in self._budgets if budget.per != "run"]
+        periodic = [budget for budget in self._budgets if budget.is_periodic]
         raised = [each for each in periodic if (each.job, each.server) == (entry.job, entry.server)]
         if not raised:
             choices = "; ".join(dict.fromkeys(map(_grant_flags, periodic)))
@@ -130,7 +130,7 @@ class Adjuster:
         budgets = [each for each in self._budgets if each.covers(terms) or each.covers(covering)]
         budgets = [each for each in budgets if each.job in (None, job)] or budgets
         month = Budget(ZERO, "month", self._state.budget_zone())
-        periods = [each.period(self._now) for each in budgets if each.per != "run"]
+        periods = [each.period(self._now) for each in budgets if each.is_periodic]
         start = min(period.start for period in periods or [month.period(self._now)] if period)
         rows = charges.spent_since(self._state.store, start, job, terms.server)
         slices = by_slice(Spend(row.job, row.at, row.cost, row.usd) for row in rows)

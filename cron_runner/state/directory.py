@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from datetime import tzinfo
+from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
@@ -14,6 +15,22 @@ from cron_runner.spend.budgets import Budget
 from cron_runner.store.charges import saved_zone
 from cron_runner.store.database import Store
 from cron_runner.store.replay import Replay
+
+MAX_ANSWER_LENGTH = 5_000_000
+"""A batch's answer has those of all its items."""
+
+
+def item_folder(run_folder: Path, key: str) -> Path:
+    return run_folder / "items" / key
+
+
+def read_answer(folder: Path) -> str | None:
+    try:
+        with (path := folder / "answer.txt").open(encoding="utf-8", newline="") as file:
+            answer = file.read(MAX_ANSWER_LENGTH).rstrip("\n")
+            return f"{answer}\n[The rest is in {path}]" if file.read(1) else answer
+    except (OSError, ValueError):
+        return None
 
 
 class StateDir:
@@ -50,10 +67,7 @@ class StateDir:
 
     def answer_of(self, run_id: str) -> str | None:
         """Read a run's answer from its folder, if that is still there."""
-        try:
-            return (self.runs / run_id / "answer.txt").read_text("utf-8").removesuffix("\n")
-        except (OSError, ValueError):
-            return None
+        return read_answer(self.runs / run_id)
 
     def budget_zone(self) -> tzinfo:
         """Return `timezone`, or else the zone in which budget periods were first counted."""

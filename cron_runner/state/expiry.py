@@ -1,4 +1,4 @@
-"""Removes run folders after `keep_runs`, but for those whose answers `context_from` needs."""
+"""Removes run folders after `keep_runs`, but for those that `context_from` or an item needs."""
 
 import shutil
 from collections import Counter
@@ -9,7 +9,7 @@ from pathlib import Path
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.schema.jobs import Job
 from cron_runner.state.directory import StateDir
-from cron_runner.store import runs
+from cron_runner.store import items, runs
 from cron_runner.store.engine import StoreError
 
 
@@ -41,7 +41,7 @@ def _remove_expired(state: StateDir, jobs: list[Job], folders: list[Path], now: 
         if job_of_run and job_of_run.problems:  # its own `keep_runs` may be unread
             continue
         keep = (job_of_run and job_of_run.entry.keep_runs) or state.home.entry.keep_runs
-        if _age(folder, now) > keep:
+        if _age(folder, now) > keep and not items.has_unfinished(state.store, folder.name):
             runs.forget_answer(state.store, folder.name)
             shutil.rmtree(folder, ignore_errors=True)
 

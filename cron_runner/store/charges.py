@@ -21,6 +21,7 @@ from cron_runner.spend.amounts import ZERO, plain
 from cron_runner.spend.budgets import Budget, BudgetStatus, Period
 from cron_runner.spend.terms import MODEL
 from cron_runner.store.database import Store
+from cron_runner.store.items import CurrentItem
 
 Kind = Literal["charge", "settlement", "adjustment", "grant"]
 UsdRate = Callable[[str, str], Decimal]
@@ -32,8 +33,8 @@ _CHAIN_TALLY_LIFE = timedelta(days=1)
 
 # Format 1 kept no event ids, so its rows are known by their time, which is the event's own.
 _ADD = """
-    INSERT INTO charges (at, kind, job, server, cost, usd, run_id, seq, chain)
-    SELECT ?, ?, ?, ?, ?, ?, ?, ?, coalesce((SELECT chain FROM runs WHERE run_id = ?), ?)
+    INSERT INTO charges (at, kind, job, server, cost, usd, run_id, seq, item, chain)
+    SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, coalesce((SELECT chain FROM runs WHERE run_id = ?), ?)
     WHERE NOT EXISTS (
         SELECT 1 FROM charges WHERE at BETWEEN ? AND ? AND kind = ? AND job = ? AND server = ?
         AND (run_id IS NULL OR run_id = ? AND seq = ?)
@@ -52,6 +53,7 @@ class Row(NamedTuple):
     usd: Decimal | None
     run_id: str
     seq: int
+    item: str | None = None
 
 
 def add(store: Store, rows: Iterable[Row]) -> None:
@@ -60,7 +62,7 @@ def add(store: Store, rows: Iterable[Row]) -> None:
     def parameters(row: Row) -> tuple[object, ...]:
         at, usd = row.at.timestamp(), None if row.usd is None else plain(row.usd)
         names, event = (row.kind, row.job, row.server), (row.run_id, row.seq)
-        values = at, *names, plain(row.cost), usd, *event, row.run_id, row.run_id
+        values = at, *names, plain(row.cost), usd, *event, row.item, row.run_id, row.run_id
         return *values, at - _SAME_MOMENT, at + _SAME_MOMENT, *names, *event
 
     store.run_many(_ADD, map(parameters, rows))
@@ -94,15 +96,19 @@ class _Tally(msgspec.Struct):
 _decode_tally = msgspec.json.Decoder(_Tally).decode
 
 
-class Charges(Struct, frozen=True):
+class Charges(Struct):
     """Totals as one run sees them. `chain` is the id of the first run of its conversation."""
 
     store: Store
     usd_rate: UsdRate
     chain: str = ""
+    item: CurrentItem | None = None
+    """With none, the whole run counts as one item."""
 
     def standing(self, budget: Budget, now: datetime, *, save: bool = False) -> BudgetStatus:
         """Total a budget's period. With `save`, the next total need not read these rows again."""
+        if budget.per == "item" and self.item:
+            return BudgetStatus(budget, self._spent_on_item(budget, self.item), None)
         period = budget.period(now)
         key = _key(budget, period or self.chain)
         saved = self.store.value("SELECT tally FROM tallies WHERE key = ?", key)
@@ -144,6 +150,19 @@ class Charges(Struct, frozen=True):
         for server, cost in rows:
             totals[server] += Decimal(cost)
         return dict(totals)
+
+    def _spent_on_item(self, budget: Budget, item: CurrentItem) -> Decimal:
+        sql, spent = (
+            "SELECT job, server, cost, usd FROM charges WHERE run_id = ? AND item = ?",
+            ZERO,
+        )
+        for run_id in item.run_ids:
+            for job, server, cost, usd in self.store.rows(sql, run_id, item.name):
+                if budget.server:
+                    spent += Decimal(cost) if server == budget.server else ZERO
+                else:
+                    spent += Decimal(usd) if usd else Decimal(cost) * self.usd_rate(job, server)
+        return spent
 
     def _count(self, tally: _Tally, budget: Budget, period: Period | None, newest: int) -> None:
         # `+ 0` hides a column's index, which leaves the planner only the narrower one.

@@ -18,7 +18,7 @@ from cron_runner.log.reader import Head, Spend, decode_lines, is_sane
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.terms import MODEL
 from cron_runner.spend.totals import UNMETERED
-from cron_runner.store import charges, pauses, runs, slots
+from cron_runner.store import charges, items, pauses, runs, slots
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
 from cron_runner.store.log_files import MAX_BYTES, LogFiles, Part
@@ -29,6 +29,13 @@ _KINDS: dict[str, charges.Kind] = {
     "budget_granted": "grant",
 }
 _FOLLOWED = {*_KINDS, "run_started", "run_finished", "job_paused", "job_unpaused"}
+_FOLLOWED_IN_AN_ITEM = {
+    "item_started",
+    "item_finished",
+    "item_reset",
+    "call_finished",
+    "balance_read",
+}
 
 
 class _Event(Head):
@@ -46,18 +53,30 @@ class _Event(Head):
     status: str = ""
     spend: dict[str, Spend] = {}
     unmetered: bool = False
+    item: str | None = None
+    key: str = ""
+    once: bool = False
+    state: str = ""
+    error: str | None = None
+    forget: bool = False
+    tool: str | None = None
+    call_id: str = ""
+    fingerprint: str = ""
+    step: str | None = None
+    outcome: str = ""
 
     @property
     def at(self) -> datetime:
         return self.charged_at or datetime.fromisoformat(self.timestamp)
 
 
+_ANSWERED = ("ok", "refused")
 _decoder = msgspec.json.Decoder(_Event)
 
 
 class Replay:
     def __init__(self, store: Store, logs: Path, answer_of: Callable[[str], str | None]) -> None:
-        """`answer_of` gives the answer that a good run left in its folder."""
+        """`answer_of` gives the answer that a run left in its folder."""
         self._store = store
         self.files = LogFiles(store, logs)
         self._answer_of = answer_of
@@ -123,6 +142,8 @@ class Replay:
                 if row := _row(event):
                     rows.append(row)
                 self._update_tables(event)
+                if event.item is not None:
+                    _update_items(self._store, event, event.item)
         if rows:  # last, because a row takes its chain from its run
             charges.add(self._store, rows)
 
@@ -137,7 +158,7 @@ class Replay:
                     charges.save_zone(store, event.timezone)
             case "run_finished":
                 paid = {name: each for name, each in event.spend.items() if each.spent}
-                answer = self._answer_of(event.run_id) if event.status == "ok" else None
+                answer = self._answer_of(event.run_id) if event.status in _ANSWERED else None
                 spend = ", ".join(f"{plain(each.spent)} {each.unit}" for each in paid.values())
                 if event.unmetered:
                     spend = f"{spend}; {UNMETERED}" if spend else UNMETERED
@@ -154,6 +175,25 @@ class Replay:
                     pauses.unpause(store, job, event.at)
 
 
+def _update_items(store: Store, event: _Event, item: str) -> None:
+    run_id, name = event.run_id, f"{event.server}/{event.tool}"
+    match event.event:
+        case "item_started":
+            batch = items.batch_of(event.job, runs.chain_of(store, run_id), is_once=event.once)
+            items.begin(store, batch, event.key, item, run_id, event.at)
+        case "item_finished":
+            items.finish(store, event.key, item, run_id, event.state, event.error)
+        case "item_reset":
+            items.reset(store, event.job, event.key, event.at, forget=event.forget)
+        case "call_charged" if event.fingerprint:
+            call = items.ItemCall(name, event.fingerprint, event.step, bool(event.cost), True)
+            items.add_call(store, run_id, item, event.call_id, call)
+        case "call_finished" if event.server != MODEL:
+            items.end_call(store, run_id, item, event.call_id, event.outcome)
+        case "balance_read":
+            items.drop_calls(store, run_id, item, name)
+
+
 def _row(event: _Event) -> charges.Row | None:
     amount = event.amount if event.event == "budget_granted" else event.cost
     if event.event not in _KINDS or amount is None or not is_sane(amount):
@@ -164,13 +204,19 @@ def _row(event: _Event) -> charges.Row | None:
     kind, server = _KINDS[event.event], event.server or ""
     if kind == "settlement" and event.reason:
         kind = "adjustment"
-    return charges.Row(event.at, kind, event.job, server, amount, usd, event.run_id, event.seq)
+    origin = event.run_id, event.seq, event.item
+    return charges.Row(event.at, kind, event.job, server, amount, usd, *origin)
 
 
 def _events(part: Part) -> Iterator[_Event]:
     for block in part.blocks:
         events, _flaws = decode_lines(block, _decoder)
-        yield from (each for each in events if each.v == FORMAT_VERSION and each.event in _FOLLOWED)
+        for each in events:
+            is_followed = each.event in _FOLLOWED or (
+                each.item and each.event in _FOLLOWED_IN_AN_ITEM
+            )
+            if is_followed and each.v == FORMAT_VERSION:
+                yield each
 
 
 @contextmanager

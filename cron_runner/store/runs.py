@@ -48,6 +48,10 @@ def starting_with(store: Store, prefix: str) -> list[RunState]:
     return _select(store, "run_id >= ? AND run_id < ? LIMIT 5", prefix, f"{prefix}z")
 
 
+def chain_of(store: Store, run_id: str) -> str:
+    return str(store.value("SELECT chain FROM runs WHERE run_id = ?", run_id) or run_id)
+
+
 def continuation_of(store: Store, run_id: str) -> str | None:
     successor: str | None = store.value("SELECT run_id FROM runs WHERE continues = ?", run_id)
     return successor
@@ -63,7 +67,7 @@ def latest(store: Store, job: str) -> RunState | None:
 
 
 def last_answers(store: Store, job: str, count: int) -> list[RunState]:
-    """Return the latest good runs that gave an answer, newest first."""
+    """Return the latest good or refused runs that gave an answer, newest first."""
     return _select(
         store, "job = ? AND answer IS NOT NULL ORDER BY started_at DESC LIMIT ?", job, count
     )

@@ -13,7 +13,8 @@ _COLUMNS = {
     "cron_runner": "format_version INTEGER",
     "charges": f"""
         id {{serial_key}}, at {_TIME}, kind TEXT NOT NULL, job TEXT NOT NULL, chain TEXT NOT NULL,
-        server TEXT NOT NULL, cost TEXT NOT NULL, usd TEXT, run_id TEXT, seq BIGINT""",
+        server TEXT NOT NULL, cost TEXT NOT NULL, usd TEXT, run_id TEXT, seq BIGINT,
+        item TEXT""",
     "tallies": f"key TEXT PRIMARY KEY, tally TEXT NOT NULL, ends_at {_TIME}",
     "spenders": f"""
         job TEXT, server TEXT, unit TEXT NOT NULL, first_at {_TIME}, last_at {_TIME},
@@ -30,12 +31,21 @@ _COLUMNS = {
     "slots": "job TEXT, slot DOUBLE PRECISION, PRIMARY KEY (job, slot)",
     "pauses": "job TEXT PRIMARY KEY, reason TEXT NOT NULL",
     "failures": "job TEXT PRIMARY KEY, in_a_row INTEGER NOT NULL",
+    "items": f"""
+        batch TEXT NOT NULL, key TEXT, name TEXT NOT NULL, run_id TEXT, at {_TIME},
+        status TEXT NOT NULL, error TEXT, PRIMARY KEY (run_id, key)""",
+    "item_calls": """
+        run_id TEXT, item TEXT, call_id TEXT, name TEXT NOT NULL, fingerprint TEXT NOT NULL,
+        step TEXT, is_paid INTEGER NOT NULL, is_unknown INTEGER NOT NULL,
+        PRIMARY KEY (run_id, item, call_id)""",
     "marks": "key TEXT PRIMARY KEY",
     "settings": "key TEXT PRIMARY KEY, value TEXT NOT NULL",
 }
 _INDEXES = [
     "INDEX IF NOT EXISTS charges_by_time ON charges (at)",
     "INDEX IF NOT EXISTS charges_by_chain ON charges (chain)",
+    "INDEX IF NOT EXISTS charges_by_item ON charges (run_id, item) WHERE item IS NOT NULL",
+    "INDEX IF NOT EXISTS items_by_batch ON items (batch, key, status)",
     "INDEX IF NOT EXISTS runs_by_job ON runs (job, started_at)",
     "INDEX IF NOT EXISTS live_runs ON runs (chain) WHERE status = 'running'",
 ]
@@ -44,6 +54,7 @@ _MIGRATIONS = {
     1: [
         "ALTER TABLE charges ADD COLUMN run_id TEXT",
         "ALTER TABLE charges ADD COLUMN seq BIGINT",
+        "ALTER TABLE charges ADD COLUMN item TEXT",
         "DROP TABLE tallies",  # only sums of charges, which are made again
     ]
 }

@@ -1,5 +1,6 @@
 """Real servers from npm. Those of vendors talk to a stub on loopback, which keeps the bill."""
 
+import re
 import subprocess
 import threading
 
@@ -7,6 +8,7 @@ import pytest
 import yaml
 
 from tests.rig.home import ROOT, free_port, is_listening, steps, wait_for
+from tests.rig.model import ScriptedModel
 from tests.rig.needs import npm_server
 from tests.rig.packages import EXTRAS, write_package
 
@@ -17,6 +19,8 @@ def example(home, name, server, program, **keys):
     """An example job, with its server taken from the local install and not through npx."""
     job = yaml.safe_load((ROOT / f"jobs/{name}.yaml").read_text())
     job["mcp_servers"][server] |= {"command": npm_server(program), "args": []}
+    if isinstance(job.get("for_each"), list):
+        del job["for_each"][1:]
     home.write("jobs/job.yaml", job | {"context_from": "job"} | keys)
 
 
@@ -151,19 +155,50 @@ def test_a_package_around_meshys_server_keeps_its_trust_and_limit(
     assert reasons == ([reason] if reason else [])
 
 
-def test_the_meshy_example_reads_the_balance(home, scripted, meshy):
-    home.write("wanted.txt", "a fox")
-    example(
-        home,
-        "model-batch",
-        "meshy",
-        "meshy-mcp-server",
-        model=scripted([("meshy_text_to_3d", {"prompt": "a fox"})], "Done.").entry(),
-    )
-    run = home.run()
-    assert run.code == 0
-    assert run.named("cost_key_unmatched") == []
-    assert run.named("balance_read")[1]["taken"] == 20
+class Sculptor(ScriptedModel):
+    """Does as the example's prompt says, and goes on from whichever stage it has reached."""
+
+    def script_for(self, body):
+        messages = body["messages"]
+        results = [each["content"] for each in messages if each["role"] == "tool"]
+        done = [each for each in results if "did not run" not in each]
+        if messages[-1]["role"] == "tool" and "did not run" in results[-1]:
+            return ["The limit is reached."]
+        task = re.findall(r"task-\d+", " ".join(["task-0", *done]))[-1]
+        stages = [
+            ("meshy_text_to_3d", {"prompt": re.search("object: (.*)", messages[1]["content"])[1]}),
+            ("meshy_get_task_status", {"task_id": task}),
+            ("meshy_text_to_3d_refine", {"preview_task_id": task}),
+            ("meshy_get_task_status", {"task_id": task}),
+            ("meshy_download_model", {"task_id": task, "format": "glb"}),
+        ]
+        return [[stages[len(done)]]] if len(done) < len(stages) else [f"Made it as {task}."]
+
+
+def test_the_meshy_example_works_through_its_list_in_three_nights(home, meshy, stack):
+    def respond(request):
+        name, orders = request.path.rpartition("/")[2], len(meshy.orders())
+        if name.endswith(".glb"):
+            return 200, name.encode()
+        if not name.startswith("task-"):
+            return {"result": f"task-{orders}", "balance": 1000 - 10 * orders}
+        links = {"glb": f"{meshy.url}/files/{name}.glb"}
+        return {"id": name, "status": "SUCCEEDED", "progress": 100, "model_urls": links}
+
+    meshy.respond, wanted = respond, [f"a fox, pose {number}" for number in range(13)]
+    home.write("wanted.txt", "\n".join(wanted))
+    model = stack.enter_context(Sculptor([]))
+    example(home, "model-batch", "meshy", "meshy-mcp-server", model=model.entry(), context_from=[])
+    nights = [home.run() for _ in range(3)]
+    assert [run.code for run in nights] == [3, 3, 0]
+    assert nights[0].named("cost_key_unmatched") == []
+    assert nights[0].named("balance_read", when="after")[0]["taken"] == 100
+    orders = [each.json for each in meshy.orders()]
+    assert [each["prompt"] for each in orders if each["mode"] == "preview"] == wanted
+    assert len(orders) == 2 * 13
+    folder = home.path / "work/job"
+    assert len({path.read_bytes() for path in folder.rglob("*.glb")}) == 13
+    assert len([*folder.glob("reports/*.md")]) == 13
 
 
 def test_the_tavily_example_prices_every_tool_that_it_offers(home):

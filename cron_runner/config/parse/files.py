@@ -23,12 +23,12 @@ _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|//.*|/\*(?s:.*?)(?:\*/|\
 _BARE_SCHEDULE = re.compile(r"^[ \t]*schedule:[ \t]*([*@][^#\r\n]*?)\s*(#.*)?$", re.MULTILINE)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ConfigError.at(Place(path), f"is over {MAX_BYTES // 2**20} MiB; split it up")
+            data = file.read(max_bytes + 1)
+        if len(data) > max_bytes:
+            raise ConfigError.at(Place(path), f"is over {max_bytes // 2**20} MiB; split it up")
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise ConfigError.at(Place(path), f"cannot be read: {error.strerror}") from None
@@ -38,7 +38,10 @@ def read_text(path: Path) -> str:
 
 
 def read(path: Path) -> Node:
-    text = read_text(path)
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: Path) -> Node:
     is_json = path.suffix.lower() in (".json", ".jsonc")
     try:
         return _Tree(path, _json_as_yaml(text) if is_json else text).root()
@@ -72,6 +75,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigE
     source = "".join(text.splitlines()[line - 1 : line])
     if source.lstrip(" ").startswith("\t"):
         remedy = "indent with spaces, not tabs"
+    elif re.search(r"[:-] \{[{%]", source):
+        remedy = 'quote a value that starts with {{, as in "{{ item }}.md"'
     elif source.startswith("```"):
         remedy = "remove the Markdown fence (```) around the text"
     elif (nbsp := text.find("\N{NO-BREAK SPACE}")) >= 0:
@@ -137,7 +142,10 @@ class _Tree:
         merged: dict[str, Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
-                raise ConfigError.at(replace(place, line=_line(event)), "a key must be plain text")
+                message = (
+                    'a key must be plain text; quote a value that starts with {{, as in "{{ a }}"'
+                )
+                raise ConfigError.at(replace(place, line=_line(event)), message)
             key = event.value
             node = self._node(next(self._events), place.child(key, _line(event)), depth)
             if key == "<<":

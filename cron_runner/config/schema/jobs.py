@@ -1,19 +1,21 @@
 """A job file."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cron_runner.config.errors import ConfigError, Place, Problem
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.rows import Format
 from cron_runner.config.parse.settings import Settings, validate_partly
 from cron_runner.config.parse.values import (
     AnyCase,
@@ -24,6 +26,7 @@ from cron_runner.config.parse.values import (
     Seconds,
     Size,
     Text,
+    TextMap,
     Timeout,
     Url,
     Zone,
@@ -62,7 +65,44 @@ class Notify(Settings):
     when: Annotated[tuple[Annotated[Status, AnyCase], ...], OneOrMany] = _ALL_BUT_SKIPPED
 
 
+class ItemSource(Settings):
+    items: list[Any] | None = None
+    file: Text | None = None
+    command: Text | None = None
+    format: Annotated[Format, AnyCase] | None = None
+    key: Names = ()
+    once: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.items, self.file, self.command].count(None) != 2:
+            raise ValueError("needs exactly one of `items`, `file` and `command`")
+        return self
+
+
+def _item_source(value: Any) -> Any:
+    if not isinstance(value, list | dict):
+        raise ValueError("write a list, {file: NAME} or {command: COMMAND}")
+    return {"items": value} if isinstance(value, list) else value
+
+
+def _input_name(name: str) -> str:
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) or name.lower() == "item":
+        raise ValueError("name an input with letters, digits and _, and not `item`")
+    return name
+
+
 class JobEntry(Settings):
+    never_empty = (*Settings.never_empty, "for_each")
+
+    description: Text = ""
+    tags: TextMap = {}
+    inputs: dict[Annotated[str, AfterValidator(_input_name)], Any] = {}
+    for_each: Annotated[
+        ItemSource | None, BeforeValidator(_item_source, list[Any] | ItemSource)
+    ] = None
+    once: bool = False
+    output: Text | None = None
     prompt: Text = ""
     steps: Annotated[tuple[Step, ...], above_zero("list at least one step")] = ()
     max_turns: Annotated[int, Field(ge=1)] = 50
@@ -89,6 +129,10 @@ class JobEntry(Settings):
     model: Any = None
     mcp_servers: Any = None
 
+    @property
+    def is_once(self) -> bool:
+        return self.once or bool(self.for_each and self.for_each.once)
+
 
 class Job(Struct, frozen=True, dict=True):
     """The valid part of a job file, so that even a broken job is scheduled and reported."""
@@ -104,8 +148,8 @@ class Job(Struct, frozen=True, dict=True):
 
     def as_gate(self) -> "Job":
         """Return the job less all that belongs to its own task and schedule."""
-        changes: dict[str, Any] = {"steps": (), "context_from": ()}
-        changes |= dict.fromkeys(["precheck", "verify", "ping_url"])
+        changes: dict[str, Any] = {"steps": (), "context_from": (), "inputs": {}, "prompt": ""}
+        changes |= dict.fromkeys(["precheck", "verify", "ping_url", "for_each", "output"])
         if "timeout" not in self.entry.model_fields_set:
             changes["timeout"] = _NO_TIMEOUT
         return replace(self, entry=self.entry.model_copy(update=changes), is_gate=True)
@@ -145,14 +189,26 @@ def load_job(path: Path, variables: Variables, default_zone: tzinfo) -> Job:
     except ConfigError as error:
         entry, problems = JobEntry(), error.problems
     else:
-        expanded = variables.expand(node.only(["notify", "ping_url"])).entries
+        expanded = variables.expand(node.only(["notify", "ping_url", "output"])).entries
+        if (source := node["for_each"]).sets("file") and not source.fault:
+            path_node = variables.expand(source["file"])
+            expanded["for_each"] = source.with_value(source.entries | {"file": path_node})
         own = node.without(["agent", "model", "mcp_servers"]).entries | expanded
         entry, problems = validate_partly(JobEntry, node.with_value(own))
         could_be_a_gate = node.entries and not node.sets("schedule", "model")
         if not (node.sets("prompt", "steps", "agent") or could_be_a_gate):
             problems.append(node.problem(NO_TASK))
+        if not node.sets("for_each"):
+            problems += _lacking_items(entry, node)
     note_secret_urls(variables, entry.notify, ping_url=entry.ping_url)
     return Job(path.stem, path, node, entry, problems, entry.timezone or default_zone)
+
+
+def _lacking_items(entry: JobEntry, node: Node) -> list[Problem]:
+    numbers = [number for number, each in enumerate(entry.budgets) if each.per == "item"]
+    nodes = [node.find(["budgets", number, "per"]) for number in numbers]
+    nodes += [node["once"]] if entry.once else []
+    return [each.problem("does nothing in a job with no items; add `for_each`") for each in nodes]
 
 
 def note_secret_urls(variables: Variables, notify: Notify | None, **others: str | None) -> None:
@@ -165,3 +221,4 @@ class Overrides(Struct, frozen=True):
     model: str | None = None
     base_url: str | None = None
     spend_limits: Mapping[str, Decimal] = {}
+    inputs: Mapping[str, str] = {}

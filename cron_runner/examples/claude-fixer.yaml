@@ -1,0 +1,1 @@
+../../jobs/claude-fixer.yaml

@@ -1,0 +1,1 @@
+../../jobs/codex-upgrades.yaml

@@ -1,0 +1,1 @@
+../../jobs/demo-agent.yaml

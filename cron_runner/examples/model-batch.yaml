@@ -1,0 +1,1 @@
+../../jobs/model-batch.yaml

@@ -1,0 +1,1 @@
+../../jobs/news-scout.yaml

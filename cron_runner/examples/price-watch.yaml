@@ -1,0 +1,1 @@
+../../jobs/price-watch.yaml

@@ -1,0 +1,1 @@
+../../jobs/script-digest.yaml

@@ -1,0 +1,1 @@
+"""Notices through Apprise, and pings. They never change a run's status."""
