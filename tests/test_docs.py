@@ -1,6 +1,7 @@
 """The docs' examples run, and the reference is complete."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -30,6 +31,7 @@ def blocks(page, language):
 )
 def test_a_pages_files_pass_check(home, page):
     write_package(home)
+    home.write("customers.csv", "id,name\n1,Acme\n")
     home.write("desktop.json", json.dumps({"mcpServers": {"notes": {"command": "notes"}}}))
     for text in blocks(page, "yaml"):
         home.write(re.match(r"# (\S+\.yaml)\n", text)[1], text)
@@ -39,8 +41,9 @@ def test_a_pages_files_pass_check(home, page):
 
 
 def test_the_example_jobs_pass_check_and_are_bounded(home):
-    for path in ROOT.glob("jobs/*.yaml"):
-        home.write(f"jobs/{path.name}", path.read_text())
+    home.cli("init", home.path, "--examples")
+    assert {*os.listdir(home.path / "jobs")} == {*os.listdir(ROOT / "jobs")}
+    home.write("wanted.txt", "a fox")
     home.config(model="anthropic/claude-haiku-4-5")
     home.env |= dict.fromkeys(["ANTHROPIC_API_KEY", "OPENAI_API_KEY"], "a-value")
     report = home.cli("check", "--json").json

@@ -74,7 +74,7 @@ def _grants(receipt: Receipt) -> list[list[str]] | None:
         if not resets_at:
             return None
         if receipt.batch or (receipt.start.get("model") and server in (None, MODEL)):
-            short = max(short, Decimal(budget["spend_limit"]))  # as for their limits
+            short += Decimal(budget["spend_limit"])  # for the requests or the items after it
         amounts[job, server] = max(amounts.get((job, server), ZERO), short)
     reason = f"to go on with run {receipt.run_id[:8]}"
     return [

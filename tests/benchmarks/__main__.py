@@ -5,12 +5,13 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tests.benchmarks import gateways, reports, runs, sandbox, scale, scheduling
+from tests.benchmarks import batches, gateways, reports, runs, sandbox, scale, scheduling
 from tests.benchmarks.measure import Score
 from tests.rig.home import Home
 
 PARTS = {
     "runs": runs,
+    "batches": batches,
     "gateways": gateways,
     "sandbox": sandbox,
     "scheduling": scheduling,

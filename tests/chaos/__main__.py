@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from tests.chaos.backlog import backlog_soak
 from tests.chaos.soak import soak
 from tests.rig.postgres import Postgres, find_programs
 
@@ -19,6 +20,11 @@ with Postgres() as postgres:
     counts, found = soak(
         options.seed, options.runs, size, postgres, is_gate_broken=options.break_gate
     )
+    if not options.break_gate:
+        for store, hosts in (None, 1), (postgres, 1), (postgres, 2):
+            done, broken = backlog_soak(options.seed, store, hosts)
+            counts.update(done)
+            found.update(broken)
 for title, table in ("Done", sorted(counts.items())), ("Breaches", found.items()):
     print(title, *(f"{count:8,}  {name}" for name, count in table), sep="\n")
 sys.exit(any(found.values()))

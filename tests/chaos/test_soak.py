@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 
+from tests.chaos.backlog import backlog_soak
 from tests.chaos.episode import AGENT, Episode
 from tests.chaos.soak import BROKEN_GATE, breaches, soak
 from tests.rig.home import image, steps
@@ -15,6 +16,11 @@ def test_no_promise_breaks_in_a_short_soak(postgres):
     counts, found = soak(seed=1, runs=21, size=6, postgres=postgres)
     assert counts["calls received"] > 0 and not +found
     assert counts["command agents' calls received"] > 0
+
+
+def test_two_hosts_that_are_killed_at_random_buy_each_item_once(postgres):
+    counts, found = backlog_soak(seed=1, postgres=postgres, hosts=2, items=30, limit_for=8)
+    assert counts["batch runs killed"] > 0 and not +found
 
 
 def test_the_soaks_checks_notice_a_broken_gate(home):

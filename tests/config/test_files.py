@@ -201,4 +201,5 @@ def test_any_documents_give_a_plan_or_problems_with_places(home, config, job):
     with suppress(ConfigError):
         found = review(Home(home.path))
         assert all(str(problem).startswith(str(home.path)) for problem in found.errors)
-        assert all(case["unit"] for case in worst_cases(found.plans[0], datetime.now(UTC)))
+        cases = worst_cases(found.plans[0], found.tasks.get("job"), datetime.now(UTC))
+        assert all(case["unit"] for case in cases)

@@ -104,8 +104,8 @@ def test_continued_steps_buy_only_what_is_left_and_only_once(home):
     assert still_refused.code == 3
     assert len(home.bill) == 5
     command = shlex.split(home.cli("show", still_refused.end["run_id"], "--json").json["continue"])
-    assert command[-2:] == ["--spend-limit", "shop=120"]
-    last = home.run(*command[1:-1], "shop=140")
+    assert command[-2:] == ["--spend-limit", "shop=140"]
+    last = home.run(*command[1:])
     assert last.code == 0
     assert [each["arguments"]["n"] for each in home.bill] == [0, 0, 1, 1, 2, 2, 3]
     [start] = last.named("run_started")

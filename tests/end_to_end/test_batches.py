@@ -116,10 +116,10 @@ def test_an_unfinished_items_conversation_is_carried_on_even_past_keep_runs(home
     folder = home.folder(home.run())
     for path in folder, home.path / "state/last-expiry":
         os.utime(path, (0, 0))
-    home.job("other", steps=steps(("get_status", {})), keep_runs="1s")
+    home.job("other", steps=BUY, keep_runs="1s")
     home.run("other")
     assert home.run().code == 0
-    assert bought(home)[4:] == ["item 3 front", "item 3 back"]
+    assert bought(home)[4:] == ["item 3 front", "{{ item }}", "item 3 back"]
     assert "That did not work." in json.dumps(model.requests[-1])
     assert "item 2" not in json.dumps(model.requests[-1])
 
@@ -147,7 +147,9 @@ def test_an_outside_agent_is_told_what_its_item_has_paid_for_and_gets_it_again_f
 
 def test_an_agent_for_each_of_many_items_uses_up_no_descriptors(home):
     wanted(home, 40, agent=shell("echo fine"), verify="true")
-    limited = home.spawn("sh", "-c", f"ulimit -n 64; exec {sys.prefix}/bin/run-job job >&- 2>&-")
+    limited = home.spawn(
+        "sh", "-c", f"ulimit -n 64; exec {sys.prefix}/bin/run-job job >/dev/null 2>&1"
+    )
     assert limited.wait(60) == 0
 
 

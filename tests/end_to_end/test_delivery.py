@@ -77,7 +77,7 @@ def test_a_notice_that_cannot_be_sent_waits_for_a_later_run_even_at_a_new_url(ho
 
 
 def follow_the_notice(home, hook):
-    [command] = re.findall("To go on: (.*)", messages(hook)[-1])
+    [command] = re.findall("To go on: (.*)", "\n".join(messages(hook)))
     env = {"PATH": f"{SCRIPTS}:{home.env['PATH']}", "TZ": "UTC"}  # as in another shell
     return subprocess.run(command, shell=True, env=env, cwd="/", capture_output=True).returncode
 
