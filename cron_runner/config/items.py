@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -111,7 +112,8 @@ def _item(value: Any, columns: Sequence[str]) -> Item | None:
         raise ValueError(f"is over {MAX_VALUE_BYTES:,} bytes, or holds a NUL; shorten or clean it")
     if not identity:
         return None
-    digest = hashlib.blake2b(unicodedata.normalize("NFC", identity).encode(), digest_size=10)
+    identity = unicodedata.normalize("NFC", " ".join(identity.split()))
+    digest = hashlib.blake2b(identity.encode(), digest_size=10)
     return Item(digest.hexdigest(), label, text if isinstance(value, str) else value)
 
 
@@ -133,7 +135,7 @@ def _cell(row: Mapping[str, Any], column: str) -> str:
         raise ValueError(f"has no `{column}`, which `for_each.key` names{suggestion(column, row)}")
     if not (text := as_text(row[name]).strip()):
         raise ValueError(f"its `{name}` is empty, and names the item; fill it in")
-    return text
+    return re.sub(r"^(\d+)\.0$", r"\1", text)  # as some programs export whole numbers
 
 
 def _require_same(first: Item, second: Item) -> None:

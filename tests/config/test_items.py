@@ -30,7 +30,7 @@ CLEAN = 'name,note\nMüller,"a, b"\nacme,\n'
         "\n,\nname;note\nMüller;a, b\n;\nacme;\n\n".replace(",\n", "\n", 1),
         "sep=;\nname;note\nMüller;a, b\nacme\n",
         "name\tnote\t\nMüller\ta, b\t\nacme\t\t\n",
-        ' Name , NOTE\nMu\u0308ller , "a, b"\nacme,\n',
+        ' Name , NOTE\nMu\u0308ller , "a,\u00a0b"\nacme,\n',
         'note,name,added\n"a, b",Müller,\n,acme,\n',
     ],
 )
@@ -55,7 +55,7 @@ def test_every_format_gives_the_same_items(home, name, content):
 
 
 def test_a_row_with_an_id_or_a_key_stays_the_same_item_when_it_is_edited(home):
-    assert keys_of(read(home, "a.csv", "ID,n\n1,a")) == keys_of(read(home, "b.csv", "n,id\nb,1"))
+    assert keys_of(read(home, "a.csv", "ID,n\n1,a")) == keys_of(read(home, "b.csv", "n,id\nb,1.0"))
     first, second = (read(home, "a.csv", f"x,y,n\n1,2,{n}", key=["x", "y"]) for n in "ab")
     assert keys_of(first) == keys_of(second)
     assert keys_of(read(home, "a.csv", "x,n\n1,a")) != keys_of(read(home, "a.csv", "x,n\n1,b"))
@@ -74,6 +74,8 @@ def test_a_name_holds_no_secret_and_still_tells_items_apart(home):
         ("a.csv", "a,b\n1,2\n1,2,3\n", "a.csv:3: has a value under no column"),
         ("a.csv", 'a,b\n1,"2\n3,4\n', "a.csv:2: is not CSV"),
         ("a.csv", "a,A\n1,2\n", "a.csv:1: names the column 'a' twice"),
+        ("a.csv", "id,n,m\n1,2,x\nTotal,2,\n", "a.csv:3: looks like a sum"),
+        ("a.txt", "```\na\n```", "Markdown fence"),
         ("a.csv", "a,b;c\n", "may be split at"),
         ("a.csv", "id,n\n1,a\n1,b\n", "a.csv:3: '1' also names an earlier row"),
         ("a.csv", "id,n\n,a\n", "a.csv:2: its `id` is empty"),

@@ -23,6 +23,11 @@ _FORMATS: dict[str, Format] = {".csv": "csv", ".tsv": "csv", ".json": "json", ".
 _FORMATS |= {".ndjson": "jsonl", ".yaml": "yaml", ".yml": "yaml"}
 _DOCUMENTS = (".xlsx", ".xls", ".ods", ".numbers", ".docx", ".rtf")
 _SEPARATORS = ",;\t|"
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
+_NO_COLUMN = (
+    "has a value under no column. The first row must name every column, so remove any title above "
+    "it, and quote a value that holds the separator"
+)
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -37,6 +42,8 @@ def rows_of(text: str, source: Path, form: Format | None) -> Rows:
     if (nul := text.find("\0")) >= 0:
         place = Place(source, text.count("\n", 0, nul) + 1)
         raise ConfigError.at(place, "holds a NUL character; save the list as UTF-8 text")
+    if text.lstrip().startswith("```"):
+        raise ConfigError.at(Place(source, 1), "remove the Markdown fence (```) around the text")
     match form:
         case "csv":
             return _csv(text, source)
@@ -76,8 +83,9 @@ def _decode(text: str, source: Path, first_line: int) -> Any:
         return json.loads(text, parse_float=Decimal, parse_constant=str)
     except json.JSONDecodeError as error:
         place = Place(source, first_line + error.lineno - 1)
-        remedy = "give the file the suffix of its format, or set `format`"
-        raise ConfigError.at(place, f"is not JSON ({error.msg}); correct it, {remedy}") from None
+        found = f"{error.msg} at {text[error.pos :][:20]!r}"
+        remedy = "remove any comment or last comma, or set `format` if it is another"
+        raise ConfigError.at(place, f"is not JSON ({found}); {remedy}") from None
     except (ValueError, RecursionError):
         message = "has a number or a nesting that is too large; simplify it"
         raise ConfigError.at(Place(source, first_line), message) from None
@@ -94,8 +102,10 @@ def _csv(text: str, source: Path) -> Rows:
         if any(cell for name, cell in zip(header, cells, strict=False) if not name) or any(
             cells[len(header) :]
         ):
-            remedy = "name its column in the first row, or quote a value that holds the separator"
-            raise ConfigError.at(Place(source, line), f"has a value under no column; {remedy}")
+            raise ConfigError.at(Place(source, line), _NO_COLUMN)
+        if _TOTAL.fullmatch(cells[0]) and not all(cells[: len(header)]):
+            message = "looks like a sum of the rows, and no item; remove it, or fill in its cells"
+            raise ConfigError.at(Place(source, line), message)
         cells += [""] * (len(header) - len(cells))
         yield line, {name: cell for name, cell in zip(header, cells, strict=False) if name}
 
