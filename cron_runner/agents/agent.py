@@ -26,9 +26,9 @@ def agent_for(
     processes: Processes,
     client: StdioClient | None,
     *,
-    is_by_hand: bool,
+    is_impatient: bool,
 ) -> Agent:
-    """Choose the plan's agent, for one task."""
+    """Choose the plan's agent, for one task. One that `is_impatient` soon gives up on a model."""
     if client:
         return ClientAgent(plan, folder, client)
     if plan.agent:  # only this one needs an HTTP server, which is slow to import
@@ -36,5 +36,5 @@ def agent_for(
 
         return CommandAgent(plan, plan.agent, task, folder, processes)
     if plan.model:
-        return ModelLoop(plan, task, folder, is_by_hand)
+        return ModelLoop(plan, task, folder, is_impatient)
     return Steps(plan, task, folder)

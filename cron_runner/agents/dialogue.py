@@ -53,13 +53,13 @@ class OutOfMoney(Exception):
 
 class Dialogue:
     def __init__(
-        self, plan: Plan, gateway: Gateway, folder: RunFolder, task: str, *, is_by_hand: bool
+        self, plan: Plan, gateway: Gateway, folder: RunFolder, task: str, *, is_impatient: bool
     ) -> None:
         self._plan = plan
         self._gateway = gateway
         self._folder = folder
         self._task = task
-        self._is_by_hand = is_by_hand
+        self._is_impatient = is_impatient
         self._retries = Retries(plan.models)
         self._windows: dict[Model, Window] = {}
         self._unanswered: Sequence[ToolOutput] = ()
@@ -276,7 +276,7 @@ class Dialogue:
         elif error.rejects_history and conversation.replies:
             self._restart_for = "history"
         else:
-            is_impatient = self._is_by_hand and not (
+            is_impatient = self._is_impatient and not (
                 self._has_replied or self._folder.history.has_begun
             )
             await anyio.sleep(self._retries.after(error, is_impatient=is_impatient))

@@ -24,11 +24,11 @@ class ModelLoop(Struct):
     plan: Plan
     task: Task
     folder: RunFolder
-    is_by_hand: bool
+    is_impatient: bool
 
     async def run(self, gateway: Gateway) -> RunResult:
         task = self.task.prompt
-        dialogue = Dialogue(self.plan, gateway, self.folder, task, is_by_hand=self.is_by_hand)
+        dialogue = Dialogue(self.plan, gateway, self.folder, task, is_impatient=self.is_impatient)
         await dialogue.begin()
         try:
             return await self._take_turns(dialogue, gateway)

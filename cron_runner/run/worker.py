@@ -51,8 +51,9 @@ class Worker(Struct, frozen=True):
 
         task = replace(task, prompt="\n\n".join([task.prompt, *self.context]))
         processes, client = self.hooks.processes, self.request.client
-        is_by_hand = not self.request.is_scheduled
-        agent = agent_for(self.plan, task, folder, processes, client, is_by_hand=is_by_hand)
+        has_spent = any(account.spent for account in gateway.ledger.values())
+        is_impatient = not (self.request.is_scheduled or has_spent)
+        agent = agent_for(self.plan, task, folder, processes, client, is_impatient=is_impatient)
         result = await agent.run(gateway)
         return replace(result, answer=self.hooks.secrets.scrub(result.answer))
 

@@ -233,6 +233,12 @@ def test_only_a_model_error_that_is_not_about_the_item_stops_the_batch(
     assert list(states(home).values()) == expected
 
 
+def test_a_batch_by_hand_that_has_spent_waits_out_trouble_at_its_next_item(home, scripted):
+    busy = 429, {}, {"Retry-After": "21"}  # longer than a run that has spent nothing waits
+    wanted(home, 2, model=scripted("Done.", faults=[None, busy]).entry(), timeout=5)
+    assert home.run().end["status"] == "timed_out"
+
+
 def test_many_failures_in_a_row_stop_the_batch_and_the_next_run_gets_further(home):
     wanted(home, 25, steps=steps(("get_status", {"fault": "error"})))
     assert "10 items in a row failed" in home.run().end["error"]
