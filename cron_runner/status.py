@@ -6,7 +6,9 @@ The budget queries import the job planner late, as it would add a tenth to `runs
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from msgspec import Struct
@@ -22,6 +24,8 @@ from cron_runner.spend.budgets import Budget, BudgetStatus
 from cron_runner.state.directory import StateDir, item_folder, read_answer
 from cron_runner.store import pauses, runs
 from cron_runner.store.charges import Charges
+
+USUAL_RUNS = 20
 
 _START_KEYS = ("trigger", "agent", "model", "slot", "continues")
 
@@ -43,6 +47,16 @@ class JobRow(Struct, frozen=True):
         return self.job.written_schedule.describe() if self.job.written_schedule else None
 
 
+class Usual(Struct, frozen=True):
+    """The medians of a job's other recent runs that ended `ok`."""
+
+    runs: int
+    duration_ms: int
+    usd: Decimal
+    spend: dict[str, Decimal]
+    """By server."""
+
+
 class RunDetails(Struct, frozen=True):
     """What was logged under one id, and what is left in the run's folder."""
 
@@ -51,6 +65,7 @@ class RunDetails(Struct, frozen=True):
     answer: str | None
     files: list[Path]
     folder: Path
+    usual: Usual | None
 
 
 def job_rows(state: StateDir, jobs: Iterable[Job]) -> list[JobRow]:
@@ -94,7 +109,28 @@ def find_run(state: StateDir, prefix: str) -> RunDetails:
     answer, files = state.answer_of(folder.name), sorted(folder.glob("files/*"))
     receipt = Receipt(events)
     files += map(Path, receipt.outputs)
-    return RunDetails(events, receipt, answer and answer.strip(), files, folder)
+    return RunDetails(
+        events, receipt, answer and answer.strip(), files, folder, _usual(state, receipt)
+    )
+
+
+def _usual(state: StateDir, run: Receipt) -> Usual | None:
+    # A continued run's spend includes that of the runs before it.
+    others = [
+        each
+        for each in recent_runs(state, [run.job], USUAL_RUNS + 1)
+        if each.status == "ok" and each.run_id != run.run_id and "continues" not in each.start
+    ][:USUAL_RUNS]
+    if not (others and run.is_run):
+        return None
+    spend = {
+        server: median(
+            each.ledger[server].spent if server in each.ledger else ZERO for each in others
+        )
+        for server in run.ledger
+    }
+    duration_ms = int(median(each.duration_ms for each in others))
+    return Usual(len(others), duration_ms, median(each.total.usd for each in others), spend)
 
 
 def budgets(state: StateDir) -> list[Budget]:
@@ -169,6 +205,7 @@ def details_json(run: RunDetails) -> dict[str, Any]:
             {"server": server, "tool": tool, "calls": count}
             for (server, tool), count in run.receipt.unlisted.items()
         ],
+        "usual": run.usual and asdict(run.usual),
         "warnings": run.receipt.warnings,
         "answer": run.answer,
         "files": [str(path) for path in run.files],

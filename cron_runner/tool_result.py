@@ -43,6 +43,21 @@ class ToolResult(Struct, frozen=True):
         return [block.text for block in self.blocks if isinstance(block, types.TextContent)]
 
     @property
+    def size(self) -> int:
+        """The characters of its text, and the bytes of its files."""
+        size = 0
+        for block in self.blocks:
+            part = block.resource if block.type == "resource" else block
+            if isinstance(part, types.TextContent | types.TextResourceContents):
+                size += len(part.text)
+            elif not isinstance(part, types.ResourceLink):
+                encoded = part.blob if isinstance(part, types.BlobResourceContents) else part.data
+                size += len(encoded.rstrip("=")) * 3 // 4
+        if not self.blocks and self.structured is not None:
+            size = len(msgspec.json.encode(self.structured))
+        return size
+
+    @property
     def digest(self) -> int:
         """The same for identical results."""
         parts = [block.text if block.type == "text" else vars(block) for block in self.blocks]

@@ -14,6 +14,8 @@ from cron_runner.spend.amounts import ZERO, against
 from cron_runner.spend.ledger import Account
 from cron_runner.spend.totals import Total, in_usd
 
+_MEASURES = ("input_tokens", "cache_read_tokens", "output_tokens", "result_size", "duration_ms")
+
 
 class Line(Struct):
     """One call on a receipt."""
@@ -33,6 +35,11 @@ class Line(Struct):
     usd: Decimal | None = None
     """What `cost` is worth, where the rate is known."""
     item: str | None = None
+    input_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    output_tokens: int | None = None
+    result_size: int | None = None
+    duration_ms: int | None = None
 
     @property
     def name(self) -> str:
@@ -161,10 +168,7 @@ class Receipt:
             case "call_settled" if line := self._charged.get(event["call_id"]):
                 self._settle(line, event)
             case "call_finished" if line := self.in_flight.pop(event["call_id"], None):
-                line.outcome = event["outcome"]
-                if self._is_brief:
-                    del self._charged[event["call_id"]]
-                    self.calls += [line] if line.outcome == "unknown" else []
+                self._end_call(line, event)
             case "call_refused":
                 self._add_line(event, "refused")
                 self.refused.append(event)
@@ -188,6 +192,16 @@ class Receipt:
         self.in_flight[event["call_id"]] = self._charged[event["call_id"]] = line
         if event.get("unlisted"):
             self.unlisted[line.server, line.tool] += 1
+
+    def _end_call(self, line: Line, event: Fields) -> None:
+        line.outcome = event["outcome"]
+        if not self._is_brief:
+            for key in _MEASURES:
+                setattr(line, key, event.get(key))
+            return
+        del self._charged[event["call_id"]]
+        if line.outcome == "unknown":
+            self.calls.append(line)
 
     def _settle(self, line: Line, event: Fields) -> None:
         self._count(event)

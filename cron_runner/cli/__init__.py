@@ -10,6 +10,8 @@ from typing import NoReturn
 
 import click
 
+from cron_runner.cli.streams import open_closed_streams
+
 
 def main_run_job() -> NoReturn:
     _shorten_start_up()
@@ -38,6 +40,7 @@ def _shorten_start_up() -> None:
 
 
 def _exit_with(command: click.Command) -> NoReturn:
+    open_closed_streams()
     logging.disable()  # libraries log URLs and tracebacks, which can hold secrets
     logging.captureWarnings(True)
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"  # one would see every setting, keys too

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, cast
 
 import anyio
 from rich.console import Console, Group, RenderableType
@@ -14,6 +15,7 @@ from rich.text import Text
 from cron_runner.audit.receipt import Receipt
 from cron_runner.cli import receipts
 from cron_runner.cli.output import STYLES
+from cron_runner.cli.streams import stderr
 from cron_runner.log.events import Fields
 from cron_runner.redaction import printable
 from cron_runner.spend.calls import ANSWER_SECONDS, Approval
@@ -27,14 +29,10 @@ class Progress:
 
     def __init__(self) -> None:
         self.receipt = Receipt(is_brief=True)
-        self._console = Console(stderr=True, soft_wrap=True)
+        self._console = Console(file=cast(IO[str], stderr), soft_wrap=True)
         self._spinner = Spinner("dots")
         self._in_flight = ""
         self._live = Live(console=self._console, transient=True, refresh_per_second=8)
-
-    def __call__(self, event: Fields, line: bytes) -> None:
-        with suppress(OSError):  # a closed terminal never stops a run
-            self._show(event)
 
     def show_reply(self, activity: str, characters: int) -> None:
         """Show beside the spinner how far the model's reply has come."""
@@ -62,7 +60,7 @@ class Progress:
         for line in lines:
             self._print(f"  {line}")
 
-    def _show(self, event: Fields) -> None:
+    def __call__(self, event: Fields, line: bytes) -> None:
         kind = event["event"]
         if kind == "run_started":
             self.receipt = Receipt(is_brief=True)

@@ -1,12 +1,11 @@
-"""A run's events on stderr, one line each. A closed stderr never stops a run."""
+"""A run's events on stderr, one line each."""
 
-import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from cron_runner.cli.streams import stderr
 from cron_runner.log.events import Fields, Listener
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import plain
@@ -23,15 +22,13 @@ def line_listener(log_format: str | None) -> Listener:
 
 
 def json_line(event: Fields, line: bytes) -> None:
-    with suppress(OSError):
-        while line:
-            line = line[os.write(2, line) :]
+    stderr.write_bytes(line)
 
 
 def text_line(event: Fields, line: bytes) -> None:
     origin = f"{event['job']} {event['run_id'][:8]} " if "run_id" in event else ""
     text = f"{event['timestamp'][:19]}Z {origin}{event['event']} {describe_event(event)}"
-    json_line(event, printable(text).encode(errors="replace") + b"\n")
+    stderr.write(f"{printable(text)}\n")
 
 
 def describe_event(event: Fields) -> str:

@@ -1,4 +1,4 @@
-"""Commands that only read: `list`, `next`, `runs`, `show` and `budgets`."""
+"""Commands that only read: `list`, `next`, `runs` and `budgets`."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -7,19 +7,14 @@ from itertools import islice
 import click
 
 from cron_runner import status
-from cron_runner.audit.listings import as_adjustment
-from cron_runner.cli import common, receipts
-from cron_runner.cli.audit_tables import print_adjustments, utc_minute
+from cron_runner.cli import common
 from cron_runner.cli.home import complete_job, existing_state, open_home, open_state
 from cron_runner.cli.output import bar, local_time, print_json, print_table
 from cron_runner.config.errors import ConfigError
-from cron_runner.log.events import Fields
-from cron_runner.redaction import printable
 from cron_runner.schedule.durations import format_duration
 from cron_runner.schedule.times import parse_time
-from cron_runner.spend.amounts import USD, ZERO
+from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.budgets import BudgetStatus
-from cron_runner.state.directory import StateDir
 
 
 @click.command("list")
@@ -106,76 +101,6 @@ def runs(jobs: Sequence[str], limit: int, as_json: bool) -> None:
         for receipt in found
     ]
     print_table(["Run", "Started", "Job", "Status", "Took", "Spent"], cells, numbers=["Took"])
-
-
-@click.command()
-@click.argument("prefix", metavar="RUN_ID")
-@common.json_option
-@common.home_option
-def show(prefix: str, as_json: bool) -> None:
-    """Show one run as a receipt, or an adjustment or a grant. The start of its id will do."""
-    state = StateDir(open_home())
-    try:
-        run = status.find_run(state, prefix)
-    except status.UnknownRun as error:
-        raise common.Failure(f"{error}; see `cron-runner runs`", 2) from None
-    if not run.receipt.is_run:
-        return _show_command(run.events, as_json)
-    command = (
-        receipts.continue_command(run.receipt, state.home.path) if run.folder.exists() else None
-    )
-    if as_json:
-        return print_json(status.details_json(run) | {"continue": command})
-    _print_run(run, command)
-
-
-def _show_command(events: Sequence[Fields], as_json: bool) -> None:
-    """Show what a command such as `adjust` or `pause` logged outside any run."""
-    if as_json:
-        return print_json({"run_id": events[0]["run_id"], "events": events})
-    for event in events:
-        if row := as_adjustment(event):
-            print_adjustments([row])
-        else:
-            when = utc_minute(event["timestamp"])
-            click.echo(printable(f"{when}  {event['job']}\n  {receipts.warning_line(event)}"))
-
-
-def _print_run(run: status.RunDetails, command: str | None) -> None:
-    receipt, start = run.receipt, run.receipt.start
-    facts = {"Started": local_time(start.get("timestamp")), "Trigger": start.get("trigger")}
-    facts |= {key.title(): start.get(key) for key in ("agent", "model", "continues")}
-    known = ". ".join(f"{name}: {fact}" for name, fact in facts.items() if fact)
-    click.echo(printable(f"{receipts.headline(receipt)}\n{known}.\n"))
-    cells = [
-        [
-            line.item,
-            line.name,
-            line.cost,
-            line.total,
-            line.unit,
-            None if line.unit == USD else line.usd,
-            line.verdict,
-            line.pricing,
-        ]
-        for line in receipt.calls
-    ]
-    if cells:
-        columns = ["Item", "Call", "Price", "Total", "Unit", "Price in USD", "Outcome", "Priced as"]
-        print_table(columns, cells, numbers=["Price", "Total", "Price in USD"])
-    sections = {
-        "Spend": receipts.spend_lines(receipt) + receipts.total_lines(receipt),
-        "Items": [receipts.item_line(each) for each in receipt.items if each["state"] != "done"],
-        "Refused": receipt.refusals,
-        "Warnings": [receipts.warning_line(event) for event in receipt.warnings],
-        "Error": (receipt.end.get("error") or "").splitlines(),
-        "Answer": (run.answer or "").splitlines(),
-        "Files": [receipts.short_path(path) for path in run.files],
-        "To go on": [command] if command else [],
-    }
-    for title, lines in sections.items():
-        if lines:
-            click.echo(printable("\n  ".join([f"\n{title}", *lines])))
 
 
 @click.command()

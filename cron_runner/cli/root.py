@@ -32,7 +32,7 @@ _COMMANDS = {
     "runs": "reports:runs",
     "schema": "setup:schema",
     "serve": "serve:serve",
-    "show": "reports:show",
+    "show": "show:show",
     "systemd": "systemd:systemd",
     "unpause": "operate:unpause",
 }

@@ -38,6 +38,8 @@ def generate(folder: Path, is_user: bool, as_daemon: bool) -> None:
     for name in sorted(plan.credentials):
         if not os.path.exists(path := plan.site.credentials / name):
             warn(f"the units load {name} from {path}; put its value there")
+    if (names := plan.site.private_environment) and not plan.site.environment_file.exists():
+        warn(f"the units load {', '.join(names)} from {plan.site.environment_file}; put them there")
     if plan.errors:
         raise ConfigError(*plan.errors)
 
@@ -49,8 +51,12 @@ def generate(folder: Path, is_user: bool, as_daemon: bool) -> None:
 def install(is_user: bool, as_daemon: bool) -> None:
     """Install and start the timers. Run it again after changing a schedule."""
     plan = _plan_units(is_user, as_daemon)
-    changes = Installer(plan.home.path, is_user).install(plan)
+    changes, left_out = Installer(plan.home.path, is_user).install(plan)
     click.echo("\n".join(changes) or "The units are up to date.")
+    if left_out:
+        names = ", ".join(dict.fromkeys(setting.partition("=")[0] for setting in left_out))
+        hint = "; system units can have them" if is_user else ""
+        warn(f"this host cannot give these, so the units go without them{hint}: {names}")
     start_schedules(plan.home)
     if plan.errors:
         raise ConfigError(*plan.errors)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cron_runner.log.events import LogError
 from cron_runner.spend.amounts import ZERO, against, plain
-from cron_runner.spend.budgets import WARNING_SHARE, Budget
+from cron_runner.spend.budgets import WARNING_SHARE, Budget, BudgetStatus
 from cron_runner.spend.calls import Charge
 from cron_runner.spend.ledger import Account, Balance
 from cron_runner.spend.terms import MODEL
@@ -27,6 +27,8 @@ class Alerts:
     def __init__(self, charges: Charges, alert: Alert) -> None:
         self.approved: dict[str, Decimal] = {}
         """By server, how far past its limit a person has let the spend go."""
+        self.standings: list[BudgetStatus] = []
+        """The periodic budgets that the run drew on, as `close` found them."""
         self._charges = charges
         self._alert = alert
         self._passed: set[Budget | str] = set()
@@ -78,7 +80,9 @@ class Alerts:
         with suppress(StoreError, LogError):
             self.check_budgets()
             for budget in self.watched:
-                self._warn_if_nearly_spent(budget, now)
+                if budget.is_periodic:
+                    self.standings.append(self._charges.settled(budget, now))
+                    self._warn_if_nearly_spent(self.standings[-1])
             if self.watched:
                 forget_tallies(self._charges.store, before=now)
 
@@ -103,8 +107,8 @@ class Alerts:
             self._passed.add(limit)
             self._alert("limit_passed", message, **fields)
 
-    def _warn_if_nearly_spent(self, budget: Budget, now: datetime) -> None:
-        standing = self._charges.settled(budget, now)
+    def _warn_if_nearly_spent(self, standing: BudgetStatus) -> None:
+        budget = standing.budget
         if not standing.period or standing.spent < standing.limit * WARNING_SHARE:
             return
         if self._charges.store.mark(f"warned {standing.describe()} {standing.period.start}"):

@@ -207,7 +207,7 @@ class Gateway:
         rule = charge.call.rule
         async with self._meter.sending(charge) as finish:
             result = await self._connections[rule.server].call(rule.tool, charge.call.arguments)
-            finish["outcome"] = result.outcome
+            finish |= {"outcome": result.outcome, "result_size": result.size}
             if not rule.price.is_free:
                 self._settle(charge, result)
         return result

@@ -155,13 +155,21 @@ class _DayFile:
         if status.st_ino != self._inode:
             return False
         size, file = status.st_size, self._file.fileno()
-        if size not in (0, self._own_end) and os.pread(file, 1, size - 1) != b"\n":
-            line = b"\n" + line  # a full disk tore the last line
+        if size not in (0, self._own_end) and self._is_torn_at(size):
+            line = b"\n" + line
         written = os.write(file, line)
         self._own_end = size + written if written == len(line) else 0
         if written < len(line) - 1:  # an event is whole without its newline
             raise OSError(0, "the disk is full")
         return True
+
+    def _is_torn_at(self, size: int) -> bool:
+        """Whether the last line was cut, as by a full disk, and is not just still being written."""
+        file = self._file.fileno()
+        if os.pread(file, 1, size - 1) == b"\n":
+            return False
+        os.utime(file)  # which waits for a write that is under way
+        return os.fstat(file).st_size == size
 
     def flush(self) -> None:
         os.fsync(self._file.fileno())

@@ -49,10 +49,16 @@ _RLIMIT_LOCKS = 10
 _EXIT_WAIT_SECONDS = 0.5
 _KILL_WAIT_SECONDS = 3
 
+NETWORK_VARIABLES = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    "NODE_EXTRA_CA_CERTS",
+)
 _SAFE_VARIABLES = (
     *("HOME", "LOGNAME", "USER", "PATH", "SHELL", "TERM", "TZ", "TMPDIR", "LANG", "LC_ALL"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *NETWORK_VARIABLES,
+    "PLAYWRIGHT_BROWSERS_PATH",
     *("XDG_CACHE_HOME", "npm_config_cache", "UV_CACHE_DIR", "UV_TOOL_DIR", "UV_PYTHON_INSTALL_DIR"),
 )
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from cron_runner.config.plan import KnownTerms, Plan
-from cron_runner.gateway.servers import connect
+from cron_runner.gateway.servers import Servers, connect
 from cron_runner.gateway.tools import Tool, by_alias
 from cron_runner.models import chat
 from cron_runner.models.conversation import definition
@@ -35,17 +35,23 @@ class ToolRow(Struct, frozen=True):
     definition_bytes: int
 
 
+async def list_tools(state: StateDir, plan: Plan) -> Servers:
+    """Connect to the job's servers, just long enough to learn their tools."""
+    with closing(Processes(os.urandom(8).hex(), sandbox_for(state.home, plan))) as processes:
+        launched = launch_all(plan.servers.values(), processes)
+        async with connect(plan, launched, state.secrets) as servers:
+            pass
+    servers.require_usable()
+    return servers
+
+
 async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]]:
     """Connect to the job's servers. Return a row for each tool, and the warnings."""
     require_startable(plan)
     state.replay.catch_up()
     charges, now = Charges(state.store, KnownTerms(state.home, plan).usd_rate), datetime.now(UTC)
     budgets = [charges.standing(budget, now) for budget in state.in_budget_zone(plan.budgets)]
-    with closing(Processes(os.urandom(8).hex(), sandbox_for(state.home, plan))) as processes:
-        launched = launch_all(plan.servers.values(), processes)
-        async with connect(plan, launched, state.secrets) as servers:
-            pass
-    servers.require_usable()
+    servers = await list_tools(state, plan)
     offered = by_alias(servers.tools, for_a_program=bool(plan.agent or plan.job.is_gate))
     rows = [_row(plan, alias, tool, budgets) for alias, tool in offered.items()]
     skipped = {**plan.skipped, **servers.failures}

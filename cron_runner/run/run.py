@@ -61,6 +61,7 @@ class Run:
         self._claim = claim
         self._notifier = notifier
         self._started = time.monotonic()
+        self._alerts: Alerts | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -89,8 +90,8 @@ class Run:
         sent_before = history.not_to_repeat(has_steps=not plan.model)
         gate = Gate(plan.terms, open_ledger(plan.terms.values(), carried), sent_before)
         run_budgets = RunBudgets(self.job.name, budgets, charges, state.replay, self.log)
-        alerts = Alerts(charges, self.alert)
-        return Meter(gate, run_budgets, self.log, alerts, self._request.approver)
+        self._alerts = Alerts(charges, self.alert)
+        return Meter(gate, run_budgets, self.log, self._alerts, self._request.approver)
 
     def log_start(self, **plan_fields: Any) -> None:
         """Log `run_started`, and what the claim found wrong with the schedule."""
@@ -218,7 +219,11 @@ class Run:
 
     def _log_finish(self, result: RunResult, duration_ms: int) -> None:
         write = {"ok": self.log.info, "skipped": self.log.info, "refused": self.log.warning}
-        receipt = self.receipt
+        receipt, standings = self.receipt, self._alerts.standings if self._alerts else []
+        optional = {
+            "unmetered": receipt.total.is_unmetered,
+            "budgets": [standing.figures for standing in standings],
+        }
         write.get(result.status, self.log.error)(
             "run_finished",
             status=result.status,
@@ -228,7 +233,7 @@ class Run:
             refusals=len(receipt.refused),
             duration_ms=duration_ms,
             error=result.error,
-            **{"unmetered": True} if receipt.total.is_unmetered else {},
+            **{key: value for key, value in optional.items() if value},
         )
         self.log.flush()
 

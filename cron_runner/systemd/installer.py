@@ -1,6 +1,7 @@
 """Brings the installed units in line with a home's jobs."""
 
 import os
+import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from cron_runner.config.home import Home, settings_folder
 from cron_runner.config.schema.jobs import Job
 from cron_runner.entry import open_state
 from cron_runner.store import slots
+from cron_runner.systemd.probe import unsupported_settings, without_settings
 from cron_runner.systemd.site import UnitPlan
 from cron_runner.systemd.units import DAEMON_UNIT, Site, header, quoted, unit_name
 
@@ -30,29 +32,35 @@ class Installer:
         texts = {path.name: path.read_text() for path in sorted(files)}
         return {name: text for name, text in texts.items() if text.startswith(self._header)}
 
-    def install(self, plan: UnitPlan) -> list[str]:
-        """Write, start and remove units to match the plan. Return a line for each change."""
+    def install(self, plan: UnitPlan) -> tuple[list[str], list[str]]:
+        """Write, start and remove units to match the plan.
+
+        Return a line for each change, and the hardening that was left out so that they start.
+        """
         existing = self.installed()
         for name in plan.units.keys() - existing.keys():
             if os.path.lexists(self._folder / name):
                 raise ConfigError.at(Place(self._folder / name), _NOT_OURS)
         self._systemctl("daemon-reload")  # so that nothing is written where systemd is not running
         _prepare_state(plan.site)
-        saved = _save_credentials(plan)
+        saved = [*_save_credentials(plan), *_save_environment(plan.site)]
+        left_out = unsupported_settings(plan.site) if plan.units else []
+        units = {name: without_settings(text, left_out) for name, text in plan.units.items()}
         obsolete = [
             name
             for name in existing
             if name not in plan.units and Path(name).stem not in plan.unreadable
         ]
         removed = self._remove(obsolete)
-        changed = [name for name, text in plan.units.items() if existing.get(name) != text]
+        changed = [name for name, text in units.items() if existing.get(name) != text]
         self._folder.mkdir(parents=True, exist_ok=True)
         for name in changed:
-            (self._folder / name).write_text(plan.units[name])
+            (self._folder / name).write_text(units[name])
         self._systemctl("daemon-reload")
         self._control(plan.units, "enable", "--now")
         self._control((name for name in changed if name in existing), "restart")
-        return [*saved, *removed, *(f"installed {self._folder / name}" for name in changed)]
+        lines = [*saved, *removed, *(f"installed {self._folder / name}" for name in changed)]
+        return lines, left_out
 
     def uninstall(self) -> list[str]:
         removed = self._remove(list(self.installed()))
@@ -121,13 +129,25 @@ def _prepare_state(site: Site) -> None:
             os.chown(site.state, owner.st_uid, owner.st_gid)
 
 
-def _save_credentials(plan: UnitPlan) -> list[str]:
-    saved = []
+def _save_credentials(plan: UnitPlan) -> Iterator[str]:
     for name in sorted(plan.credentials):
-        path, value = plan.site.credentials / name, plan.home.variables.get(name) or ""
-        if not path.exists() or path.read_text() != value:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            path.touch(0o600)
-            path.write_text(value)
-            saved.append(f"saved {name} from this shell as the credential {path}")
-    return saved
+        path = plan.site.credentials / name
+        if _save_privately(path, plan.home.variables.get(name) or ""):
+            yield f"saved {name} from this shell as the credential {path}"
+
+
+def _save_environment(site: Site) -> Iterator[str]:
+    variables = site.private_environment
+    lines = (f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    if variables and _save_privately(site.environment_file, "".join(lines)):
+        yield f"saved {', '.join(variables)} from this shell in {site.environment_file}"
+
+
+def _save_privately(path: Path, text: str) -> bool:
+    """Return whether the file has changed."""
+    if path.exists() and path.read_text() == text:
+        return False
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    path.touch(0o600)
+    path.write_text(text)
+    return True

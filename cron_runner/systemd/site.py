@@ -12,7 +12,7 @@ from msgspec import Struct
 from cron_runner.config.errors import Problem
 from cron_runner.config.home import Home, credentials_root
 from cron_runner.config.plan import draft_plan
-from cron_runner.processes.group import own_script_folders
+from cron_runner.processes.group import NETWORK_VARIABLES, own_script_folders
 from cron_runner.systemd.units import Site, daemon_unit, job_units, unit_name
 
 _SYSTEM_PATH = ["/usr/local/bin", "/usr/bin", "/bin"]
@@ -55,7 +55,20 @@ def _find_site(home: Home, is_user: bool) -> Site:
         os.pathsep.join(dict.fromkeys([*on_path, *_SYSTEM_PATH])),
         credentials_folder(home.path, is_user),
         os.environ.get("TZ"),
+        _carried_variables(),
     )
+
+
+def _carried_variables() -> dict[str, str]:
+    """Return what this shell has that a unit needs, to reach the network and to find browsers."""
+    carried = {name: os.environ[name] for name in NETWORK_VARIABLES if os.environ.get(name)}
+    usual = Path(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "ms-playwright"
+    )
+    browsers = os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or str(usual)
+    if os.path.isdir(browsers):  # the unit's own cache would hide them
+        carried["PLAYWRIGHT_BROWSERS_PATH"] = browsers
+    return carried
 
 
 def plan_units(home: Home, *, is_user: bool, as_daemon: bool) -> UnitPlan:

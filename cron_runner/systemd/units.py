@@ -1,7 +1,7 @@
 """The text of systemd units."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from math import ceil
 from pathlib import Path
@@ -29,6 +29,17 @@ class Site(Struct, frozen=True):
     credentials: Path
     zone: str | None = None
     """`TZ`, where the shell sets it."""
+    carried: Mapping[str, str] = {}
+    """The shell's variables for proxies, certificates and browsers."""
+
+    @property
+    def private_environment(self) -> dict[str, str]:
+        """The variables with a proxy's password, which go in a file that others cannot read."""
+        return {name: value for name, value in self.carried.items() if "@" in value}
+
+    @property
+    def environment_file(self) -> Path:
+        return self.credentials.with_suffix(".env")
 
     @property
     def environment(self) -> dict[str, str]:
@@ -39,6 +50,11 @@ class Site(Struct, frozen=True):
             "npm_config_cache": str(cache / "npm"),
             "UV_TOOL_DIR": str(cache / "uv-tools"),
             **({"TZ": self.zone} if self.zone else {}),
+            **{
+                name: text
+                for name, text in self.carried.items()
+                if name not in self.private_environment
+            },
         }
 
     @property
@@ -85,6 +101,12 @@ def job_units(site: Site, job: Job, credentials: Collection[str], year: int) -> 
 
 def daemon_unit(site: Site, credentials: Collection[str]) -> dict[str, str]:
     return {DAEMON_UNIT: _render("daemon.service", site, credentials)}
+
+
+def hardening_of(site: Site) -> list[str]:
+    """List the settings that confine a unit."""
+    lines = _render("hardening.conf", site, ()).splitlines()
+    return [line for line in lines if not line.startswith("#")]
 
 
 def quoted(value: object) -> str:

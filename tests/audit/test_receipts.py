@@ -65,14 +65,14 @@ def doubtful_run():
     return lines
 
 
-def test_both_receipts_count_unlisted_calls_and_give_the_warnings(home, capsys):
+def test_both_receipts_count_unlisted_calls_and_give_the_warnings(home, capfd):
     write_days(home, doubtful_run())
     progress = Progress()
     for line in doubtful_run():
         progress(json.loads(line), line)
-    assert "error    shop/make  not charged" in capsys.readouterr().err
+    assert "error    shop/make  not charged" in capfd.readouterr().err
     progress.print_receipt(home.path, None)
-    for text in capsys.readouterr().err, home.cli("show", "r1").stdout:
+    for text in capfd.readouterr().err, home.cli("show", "r1").stdout:
         assert "Total: 0 USD\n  Counted as free: 2 calls to shop/send" in text
         assert re.findall(r"(\w+): Words of \1", text) == list(WARNINGS)
     shown = home.cli("show", "r1", "--json").json

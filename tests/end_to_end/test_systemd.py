@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -87,6 +88,25 @@ def test_installing_again_brings_the_units_in_line_with_the_jobs(home, tmp_path)
     )
     home.cli("systemd", "uninstall", "--user")
     assert [path.name for path in units.iterdir()] == ["cron-runner-foreign.timer"]
+
+
+def test_install_leaves_out_what_the_host_cannot_give_and_carries_the_proxy(home, tmp_path):
+    """With stand-ins for systemd's commands, on a host that has no user namespaces."""
+    refuse = 'case "$*" in *PrivateUsers=*|*CapabilityBoundingSet=*) exit 218;; esac'
+    for name, script in ("systemctl", "true"), ("systemd-run", refuse):
+        home.write(f"tools/{name}", f"#!/bin/sh\n{script}").chmod(0o755)
+    home.env |= {"PATH": f"{home.path}/tools:{home.env['PATH']}", "XDG_CONFIG_HOME": str(tmp_path)}
+    home.env |= {"HTTPS_PROXY": "http://ann:pa$$word@127.0.0.1:9", "SSL_CERT_FILE": "/etc/ca.pem"}
+    home.job(steps=steps(IMAGE), schedule="@daily")
+    said = home.cli("systemd", "install", "--user").stderr
+    assert said.endswith(": PrivateUsers, CapabilityBoundingSet\n")
+    unit = (tmp_path / "systemd/user/cron-runner-job.service").read_text()
+    assert not re.search("^(PrivateUsers|CapabilityBoundingSet)=", unit, re.MULTILINE)
+    assert "\nNoNewPrivileges=yes" in unit and "\nEnvironment=SSL_CERT_FILE=/etc/ca.pem" in unit
+    private = Path(re.search("EnvironmentFile=(.*)", unit)[1])
+    assert "word@" not in unit and private.stat().st_mode & 0o777 == 0o600
+    assert private.read_text() == "HTTPS_PROXY='http://ann:pa$$word@127.0.0.1:9'\n"
+    assert "stale" not in home.cli("check").stderr
 
 
 def test_the_ready_made_units_are_what_the_generator_writes(tmp_path):
