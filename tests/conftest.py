@@ -8,6 +8,7 @@ import hypothesis
 import jsonschema
 import pytest
 
+from cron_runner.log.shapes import is_well_formed
 from tests.rig.home import ROOT, Home
 from tests.rig.model import ScriptedModel
 from tests.rig.needs import need
@@ -33,12 +34,13 @@ def stack():
 
 @pytest.fixture
 def home(tmp_path):
-    """Every event that any test causes is held to the published schema."""
+    """Every event that any test causes is held to the published schema, and `show` takes it."""
     home = Home(tmp_path / "home")
     yield home
     home.close()
     for event in home.events:
         EVENTS.validate(json.loads(json.dumps(event, default=float)))
+        assert is_well_formed(event), event
 
 
 @pytest.fixture

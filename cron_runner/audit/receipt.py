@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -79,8 +78,7 @@ class Receipt:
         self._last: Fields = {}
         self._is_brief = is_brief
         for event in events:
-            with suppress(LookupError, TypeError, AttributeError, ArithmeticError):  # a damaged one
-                self.add(event)
+            self.add(event)
 
     @property
     def run_id(self) -> str:

@@ -3,16 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from cron_runner.log.events import FORMAT_VERSION, Fields
+from cron_runner.log.events import Fields
 from cron_runner.log.files import blocks, day_files
-from cron_runner.log.reader import UNDECODABLE, Head, decode_lines
+from cron_runner.log.reader import decode_lines
+from cron_runner.log.shapes import is_well_formed
 
 _decoder = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 
@@ -61,7 +61,4 @@ def _matching(path: Path, pattern: bytes, also: Collection[bytes] = ()) -> Itera
         for found in search.finditer(block):
             start, end = block.rfind(b"\n", 0, found.start()) + 1, block.find(b"\n", found.end())
             events, _flaws = decode_lines(block[start : end if end >= 0 else None], _decoder)
-            for event in events:
-                with suppress(*UNDECODABLE):
-                    if msgspec.convert(event, Head).v == FORMAT_VERSION:
-                        yield event
+            yield from filter(is_well_formed, events)

@@ -90,3 +90,25 @@ def test_a_pause_outside_any_run_is_shown_as_no_run(home):
         "2027-01-01 12:00 UTC  job\n  job_paused: Paused by ada.\n"
     )
     assert home.cli("runs", "--json").json == []
+
+
+@pytest.mark.parametrize(
+    ("event", "damage"),
+    [
+        ("run_started", {"timestamp": "2027-13-45"}),
+        ("run_started", {"limits": {"meshy": []}}),
+        ("call_charged", {"cost": "NaN"}),
+        ("call_charged", {"usd": 1e308}),
+        ("call_charged", {"tool": None}),
+        ("call_finished", {"duration_ms": "x"}),
+        ("run_finished", {"status": {}}),
+        ("run_finished", {"spend": {"meshy": {"spent": True}}}),
+    ],
+    ids=str,
+)
+def test_a_damaged_event_is_left_out_and_the_rest_is_shown(home, event, damage):
+    events = [json.loads(line) for line in run_lines("job", "r1", START, CALLS, rates=RATES)]
+    next(each for each in events if each["event"] == event).update(damage)
+    write_days(home, [json.dumps(each).encode() for each in events])
+    assert "meshy/make" in home.cli("show", "r1").stdout
+    assert home.cli("runs").code == home.cli("show", "r1", "--json").code == 0
