@@ -1,4 +1,4 @@
-"""Single events as rows: refusals, adjustments and grants, and how near a run came to a limit."""
+"""Single events as rows: refusals, adjustments and grants, and a run's spend beside its limits."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -9,11 +9,13 @@ import msgspec
 
 from cron_runner.log.events import Fields
 from cron_runner.log.reader import UNDECODABLE, Event, Spend, is_sane
-from cron_runner.spend.amounts import ZERO
+from cron_runner.spend.amounts import MAX_PLACES, ZERO
 from cron_runner.spend.totals import in_usd
 
 Row = dict[str, Any]
 
+_LEAST_LIMIT = Decimal(1).scaleb(-MAX_PLACES)
+"""Only a damaged log has a smaller one, and dividing by it could overflow."""
 _ORIGIN = ["timestamp", "job", "run", "server"]
 REFUSAL_COLUMNS = [*_ORIGIN, "tool", "reason", "cost", "spent", "spend_limit", "unit", "usd"]
 ADJUSTMENT_COLUMNS = [*_ORIGIN, "kind", "amount", "unit", "usd", "charged_at", "by", "reason"]
@@ -22,6 +24,10 @@ ADJUSTMENT_COLUMNS = [*_ORIGIN, "kind", "amount", "unit", "usd", "charged_at", "
 def sane(amount: Decimal | None) -> Decimal:
     """Return the amount, or 0 for one that only a damaged log could hold."""
     return amount if amount and is_sane(amount) else ZERO
+
+
+def share_of_limit(spent: Decimal, limit: Decimal) -> Decimal:
+    return spent / max(limit, _LEAST_LIMIT)
 
 
 def by_time(rows: list[Row]) -> list[Row]:
@@ -33,8 +39,8 @@ def refusal_row(event: Event) -> Row:
         "tool": event.tool,
         "reason": event.reason,
         "cost": sane(event.cost),
-        "spent": sane(_decode(event.spent, Decimal)),
-        "spend_limit": sane(_decode(event.spend_limit, Decimal)) or None,
+        "spent": sane(decode(event.spent, Decimal)),
+        "spend_limit": sane(decode(event.spend_limit, Decimal)) or None,
         "unit": event.unit,
         "usd": _in_usd(sane(event.cost), event),
     }
@@ -68,14 +74,20 @@ def adjustment_row(event: Event) -> Row | None:
     }
 
 
-def limit_rows(event: Event) -> Iterator[Row]:
-    """Yield a row for each limited server of a `run_finished`."""
-    for server, account in (_decode(event.spend, dict[str, Spend]) or {}).items():
+def limited_spend(event: Event) -> Iterator[tuple[str, Spend, Decimal]]:
+    """Yield each limited server of a `run_finished`, with its spend and the share of its limit."""
+    for server, account in (decode(event.spend, dict[str, Spend]) or {}).items():
         if limit := sane(account.spend_limit):
-            spent = sane(account.spent)
-            run = {"day": event.timestamp[:10], "status": event.status, "server": server}
-            figures = {"spent": spent, "spend_limit": limit, "unit": account.unit}
-            yield _origin(event) | run | figures | {"share": spent / limit}
+            account.spent = sane(account.spent)
+            yield server, account, share_of_limit(account.spent, limit)
+
+
+def decode(raw: msgspec.Raw, kind: Any) -> Any:
+    """Decode a field that was left raw. Return None if it is absent or of another type."""
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except UNDECODABLE:
+        return None
 
 
 def _origin(event: Event) -> Row:
@@ -89,10 +101,3 @@ def _origin(event: Event) -> Row:
 
 def _in_usd(amount: Decimal, event: Event) -> Decimal | None:
     return in_usd(amount, event.unit, None if event.usd is None else sane(event.usd))
-
-
-def _decode(raw: msgspec.Raw, kind: Any) -> Any:
-    try:
-        return msgspec.json.decode(raw, type=kind)
-    except UNDECODABLE:
-        return None

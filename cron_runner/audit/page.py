@@ -1,164 +1,200 @@
 """The audit as one HTML page, which needs no network and no script."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import date, timedelta
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter
 
 import jinja2
-from msgspec import Struct
+from msgspec import Struct, field
 
+from cron_runner.audit.budgets import Budgets
+from cron_runner.audit.charts import Calendar, Chart, Measure, colours
+from cron_runner.audit.jumps import Jump
 from cron_runner.audit.listings import Row
-from cron_runner.audit.tally import NO_JOB, Tally
+from cron_runner.audit.refusals import Refusal, by_cause, refusals_in
+from cron_runner.audit.runs import Run, Runs, limit_use
+from cron_runner.audit.tally import NO_JOB, Scope, Tally
+from cron_runner.log.reader import Event
+from cron_runner.redaction import printable
 from cron_runner.spend.amounts import USD, ZERO, plain, rounded
+from cron_runner.spend.totals import Total
 
-MAX_JOBS = 7
-MAX_TOOLS = 8
-MAX_REFUSALS = 200
-MAX_DOTS = 300
-MAX_BARS = 400
-OTHER_JOBS = "other jobs"
+LONGEST = {
+    "jumps": 6,
+    "tools": 10,
+    "limits": 12,
+    "marks": 300,
+    "runs": 30,
+    "causes": 12,
+    "refusals": 100,
+    "sources": 5,
+}
+"""Where each list is cut. Jobs, budgets and adjustments never are."""
 _COUNTS = ("calls", "refusals", "unknown", "unmetered_runs")
-_AXIS_STEPS = [Decimal(step) for step in ("1", "1.5", "2", "3", "4", "6", "8", "10")]
 
 
-class Measure(Struct, frozen=True):
-    """What one chart adds up: USD across all servers, or one server's spend that has no rate."""
+class JobLine(Struct):
+    """One job's line in the list of who spent."""
 
-    unit: str
-    server: str | None = None
-
-    def select(self, rows: Sequence[Row]) -> list[Row]:
-        """Return the rows that have spend of this kind, with that spend as `spent`."""
-        if self.server is None:
-            return [row | {"spent": row["usd"]} for row in rows if row["usd"]]
-        return [
-            row | {"spent": row["unconverted_spent"]}
-            for row in rows
-            if row["unconverted"] == [self.server] and row["unit"] == self.unit
-        ]
+    name: str
+    total: Total = field(default_factory=Total)
+    counts: Counter[str] = field(default_factory=Counter)
+    marks: Counter[str] = field(default_factory=Counter)
+    """How many of its runs had each fault."""
+    jump_days: set[str] = set()
 
 
-class Segment(Struct, frozen=True):
-    """One job's part of a day's bar."""
+class Page:
+    """Gathers what the page shows from events, and writes it."""
 
-    job: str
-    spent: Decimal
-    height: Decimal
+    def __init__(self, scope: Scope, files: Sequence[str]) -> None:
+        """`files` are the logs that were named, if any."""
+        self._scope = scope
+        self._files = files
+        self._tally = Tally(["day"], keeps=["adjustments"])
+        self._runs = Runs(scope.servers)
+        self._budgets = Budgets()
+        self._refusals: list[Refusal] = []
+        self._latest = ""
+
+    def add(self, events: list[Event]) -> None:
+        self._runs.add_ends(events)
+        events = self._scope.select(events)
+        self._latest = max([self._latest, *map(attrgetter("timestamp"), events)])
+        self._runs.add(events)
+        self._budgets.add(events)
+        self._refusals += refusals_in(events)
+        self._tally.add(events)  # last, as it cuts the times down to days
+
+    def as_html(self, warnings: Sequence[str]) -> str:
+        """Write the page. `warnings` tell of damage to the logs."""
+        total, runs = self._tally.total(), self._runs.finish()
+        rows = self._tally.rows(["day", "job", "server", "tool"])
+        calendar = Calendar({row["day"] for row in rows})
+        measures = [Measure(USD), *(Measure(unit, server) for server, unit in total.unconverted)]
+        charts = [Chart(each, spend, calendar) for each in measures if (spend := each.select(rows))]
+        return _template().render(
+            scope=self._scope,
+            files=self._files,
+            warnings=warnings,
+            calendar=calendar,
+            total=total,
+            counts={key: sum(row[key] for row in rows) for key in _COUNTS} | {"runs": len(runs)},
+            jobs=_job_lines(rows, runs, charts),
+            charts=charts,
+            colours=colours(charts),
+            jumps=_jumps(charts),
+            budgets=self._budgets.standings(self._latest),
+            latest=self._latest,
+            limits=limit_use(runs),
+            faulty=sorted((run for run in runs if run.marks), key=lambda run: not run.passed),
+            faults=Counter(mark for run in runs for mark in run.marks),
+            vendors=self._tally.vendor_rows(),
+            adjustments=sorted(self._tally.adjustments, key=itemgetter("timestamp"), reverse=True),
+            causes=by_cause(self._refusals),
+            refusals=sorted(self._refusals, key=attrgetter("timestamp"), reverse=True),
+        )
 
 
-class Chart(Struct, frozen=True):
-    measure: Measure
-    top: Decimal
-    by_job: dict[str, Decimal]
-    days: dict[str, list[Segment]]
-    tools: list[Row]
+def _job_lines(rows: Sequence[Row], runs: Sequence[Run], charts: Sequence[Chart]) -> list[JobLine]:
+    """List every job, by its spend in USD."""
+    names = {row["job"] for row in rows} | {run.job for run in runs}
+    lines = {name: JobLine(name) for name in sorted(names)}
+    for row in rows:
+        line = lines[row["job"]]
+        line.total.usd += row["usd"] or ZERO
+        line.total.add(row["server"], row["unconverted_spent"], row["unit"])
+        line.total.is_unmetered |= bool(row["unmetered_runs"])
+        line.counts["calls"] += row["calls"]
+        line.counts["refusals"] += row["refusals"]
+    for run in runs:
+        lines[run.job].counts["runs"] += 1
+        lines[run.job].marks.update(run.marks)
+    for chart in charts:
+        for jump in chart.jumps:
+            lines[jump.job].jump_days.add(jump.day)
+    return sorted(lines.values(), key=lambda line: (-line.total.usd, not line.total.unconverted))
 
 
-def as_html(tally: Tally) -> str:
-    total = tally.total()
-    daily, tools = tally.rows(["day", "job", "server"]), tally.rows(["server", "tool"])
-    days = _every_day([row["day"] for row in daily])
-    measures = [Measure(USD), *(Measure(unit, server) for server, unit in total.unconverted)]
-    spend = {measure: rows for measure in measures if (rows := measure.select(daily))}
-    jobs = _main_jobs(spend.values())
+def _jumps(charts: Sequence[Chart]) -> list[tuple[Measure, Jump]]:
+    """Put each job's largest jump ahead of any job's second, so that one cannot fill the list."""
+    seen: Counter[str] = Counter()
+    ranked = []
+    for chart in charts:
+        for jump in chart.jumps:
+            ranked.append((seen[jump.job], chart.measure, jump))
+            seen[jump.job] += 1
+    return [(measure, jump) for _, measure, jump in sorted(ranked, key=itemgetter(0))]
+
+
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cron_runner.audit", "."),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
+        finalize=_without_controls,
     )
-    environment.filters |= {"amount": rounded, "exact": plain, "percent": _percent}
-    return environment.get_template("page.html").render(
-        total=total,
-        days=days,
-        colours={job: number for number, job in enumerate(jobs)},
-        charts=[_chart(measure, rows, tools, days, jobs) for measure, rows in spend.items()],
-        counts={key: sum(row[key] for row in daily) for key in _COUNTS},
-        limits=_limit_use(tally),
-        vendors=tally.vendor_rows(),
-        adjustments=sorted(tally.adjustments, key=itemgetter("timestamp"), reverse=True),
-        refusals=sorted(tally.refusals, key=itemgetter("timestamp"), reverse=True)[:MAX_REFUSALS],
-    )
+    environment.globals["longest"] = LONGEST
+    environment.filters |= {
+        "amount": _amount,
+        "exact": plain,
+        "tick": _tick,
+        "length_of": _length_of,
+        "share_of": _share_of,
+        "counted": _counted,
+        "minute": _minute,
+        "job_name": lambda job: job or NO_JOB,
+    }
+    return environment.get_template("page.html")
 
 
-def _chart(
-    measure: Measure, daily: list[Row], tools: list[Row], days: list[str], jobs: list[str]
-) -> Chart:
-    stacks: defaultdict[str, dict[str, Decimal]] = defaultdict(lambda: defaultdict(Decimal))
-    by_job: defaultdict[str, Decimal] = defaultdict(Decimal)
-    for row in daily:
-        job = row["job"] if row["job"] in jobs else OTHER_JOBS
-        if not row["job"]:
-            job = NO_JOB
-        by_job[job] += row["spent"]
-        stacks[row["day"]][job] += row["spent"]
-    order = sorted(by_job, key=by_job.__getitem__, reverse=True)
-    # An adjustment has no calls, and is no tool.
-    paid = [row for row in measure.select(tools) if row["calls"] and row["spent"] > 0]
-    return Chart(
-        measure,
-        top=_round_up(max(ZERO, *(sum(stacks[day].values(), ZERO) for day in days))),
-        by_job={job: by_job[job] for job in order},
-        days={day: _bar(stacks[day], order) for day in days},
-        tools=sorted(paid, key=itemgetter("spent"), reverse=True)[:MAX_TOOLS],
-    )
+def _without_controls(value: object) -> object:
+    """Escape control characters, some of which reverse the text around them. Markup stays."""
+    return printable(value) if type(value) is str else value
 
 
-def _bar(stack: dict[str, Decimal], order: list[str]) -> list[Segment]:
-    """Split a day's total among its jobs. An amount below 0 shortens the whole bar."""
-    paid = {job: stack[job] for job in order if stack.get(job, ZERO) > 0}
-    net, gross = sum(stack.values(), ZERO), sum(paid.values(), ZERO)
-    return [Segment(job, spent, spent * net / gross) for job, spent in paid.items()]
+def _amount(amount: Decimal, unit: str) -> str:
+    """Round an amount. Dollars have their cents, unless that is too few figures."""
+    if unit == USD and amount.copy_abs() >= Decimal("0.1"):
+        return f"{amount:,.2f}"
+    return rounded(amount)
 
 
-def _main_jobs(charts: Iterable[list[Row]]) -> list[str]:
-    """Pick the jobs with the largest shares of the charts, which get a colour each."""
-    shares: defaultdict[str, Decimal] = defaultdict(Decimal)
-    for rows in charts:
-        paid = [row for row in rows if row["job"] and row["spent"] > 0]
-        whole = sum((row["spent"] for row in paid), ZERO)
-        for row in paid:
-            shares[row["job"]] += row["spent"] / whole
-    return sorted(shares, key=shares.__getitem__, reverse=True)[:MAX_JOBS]
+def _length_of(part: Decimal, whole: Decimal) -> str:
+    """Format a share for CSS, within 0 and 100%."""
+    return f"{min(max(part / whole, ZERO), Decimal(1)):.2%}" if whole > 0 else "0%"
 
 
-def _limit_use(tally: Tally) -> list[dict[str, Any]]:
-    """Group the runs by job and server, with the group that came nearest its limit first."""
-    groups: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
-    refused = {(row["run"], row["server"]) for row in tally.refusals}
-    for row in tally.limits:
-        is_refused = (row["run"], row["server"]) in refused
-        groups[row["job"], row["server"]].append(row | {"is_refused": is_refused})
-    limits = [
-        {
-            "runs": runs[-MAX_DOTS:],
-            "count": len(runs),
-            "refused": len([run for run in runs if run["is_refused"]]),
-            "nearest": max(runs, key=itemgetter("share")),
-        }
-        for runs in groups.values()
-    ]
-    return sorted(limits, key=lambda each: each["nearest"]["share"], reverse=True)
+def _share_of(part: Decimal, whole: Decimal) -> str:
+    """Format a share for reading. It is 0% or 100% only if it is so exactly."""
+    share = part / whole
+    if 0 < share < Decimal("0.01"):
+        return "under 1%"
+    if Decimal("0.99") < share < 1:
+        return "99%"
+    return f"{share:,.0%}"
 
 
-def _every_day(seen: Sequence[str]) -> list[str]:
-    try:
-        first, last = date.fromisoformat(min(seen)), date.fromisoformat(max(seen))
-    except ValueError:
-        return sorted(set(seen))[-MAX_BARS:]
-    count = min((last - first).days + 1, MAX_BARS)
-    return [str(last - timedelta(days=back)) for back in reversed(range(count))]
+def _tick(amount: Decimal) -> str:
+    """Format a round figure on an axis, where there is room for six characters."""
+    for power, suffix in (12, "T"), (9, "G"), (6, "M"), (3, "k"):
+        if amount >= 10**power:
+            return plain(amount.scaleb(-power)) + suffix
+    return plain(amount)
 
 
-def _round_up(peak: Decimal) -> Decimal:
-    """Choose a round figure for the top of an axis."""
-    steps = (step.scaleb(peak.adjusted()) for step in _AXIS_STEPS)
-    return next(step for step in steps if step >= peak)
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _percent(part: Decimal, whole: Decimal) -> str:
-    return f"{min(max(part / whole, ZERO), Decimal(1)):.2%}"
+def _minute(moment: str | datetime) -> str:
+    if isinstance(moment, datetime):
+        with suppress(OverflowError):  # a damaged time
+            moment = moment.astimezone(UTC)
+        moment = moment.isoformat()
+    return moment[:16].replace("T", " ")

@@ -1,27 +1,35 @@
 """The `audit` command."""
 
+import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
 
 from cron_runner.audit.listings import ADJUSTMENT_COLUMNS, REFUSAL_COLUMNS, Row, by_time
-from cron_runner.audit.tally import KEYS, Scope, Tally, columns
+from cron_runner.audit.tags import RunTags
+from cron_runner.audit.tally import KEYS, TAG, Scope, Tally, columns
 from cron_runner.cli import common
 from cron_runner.cli.audit_tables import print_adjustments, print_refusals, print_spend
 from cron_runner.cli.output import print_csv, print_json, warn
-from cron_runner.log.files import day_files
-from cron_runner.log.reader import Reader
+from cron_runner.log.files import STDIN, day_files
+from cron_runner.log.reader import Event, Reader
 from cron_runner.schedule.durations import parse_duration
+
+_ALL_KEYS = f"{', '.join(KEYS)}, {TAG}NAME"
 
 
 def _keys(text: str) -> list[str]:
-    keys = list(dict.fromkeys(text.lower().replace(",", " ").split()))
-    if not keys or not set(keys) <= set(KEYS):
-        raise ValueError(f"write some of {','.join(KEYS)}, not {text!r}")
-    return keys
+    """Parse the keys of `--by`. A tag's name keeps its case, and runs up to the next comma."""
+    keys = []
+    for part in text.split(","):
+        words, *tag = re.split(rf"(?i)\b{TAG}", part, maxsplit=1)
+        keys += [*words.lower().split(), *(TAG + name.strip() for name in tag)]
+    if not keys or not all(key in KEYS or re.match(f"{TAG}.", key) for key in keys):
+        raise ValueError(f"write some of {_ALL_KEYS}, not {text!r}")
+    return list(dict.fromkeys(keys))
 
 
 def _since(text: str) -> datetime:
@@ -57,11 +65,11 @@ def _until(text: str) -> datetime:
     default="job,server",
     metavar="KEYS",
     show_default=True,
-    help=f"Some of {','.join(KEYS)}.",
+    help=f"Some of {_ALL_KEYS}.",
 )
 @click.option("--since", type=_since, metavar="WHEN", help="A date, a time or a span such as 7d.")
 @click.option("--until", type=_until, metavar="WHEN", help="Likewise. A date includes its day.")
-@click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job.")
+@click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job, or a glob.")
 @click.option("--server", "servers", metavar="NAME", multiple=True, help="Only this server.")
 @click.option("--refusals", is_flag=True, help="List each refusal instead.")
 @click.option("--adjustments", is_flag=True, help="List each adjustment and grant instead.")
@@ -90,11 +98,13 @@ def audit(
         raise click.UsageError("give --refusals or --adjustments, not both")
     form = "json" if as_json else form
     scope = Scope(since, until, jobs, servers)
+    gc.disable()  # sums and rows form no cycles, and there may be millions to look through
     if form == "html":
-        from cron_runner.audit.page import as_html  # jinja2 is slow to import
+        from cron_runner.audit.page import Page  # jinja2 is slow to import
 
-        tally = _read(files, scope, Tally(["day"], keeps=["refusals", "adjustments", "limits"]))
-        click.echo(as_html(tally).encode())
+        page = Page(scope, ["stdin" if path == STDIN else str(path) for path in files])
+        warnings = _read_logs(_sources(files), scope, page.add)
+        click.echo(page.as_html(warnings).encode(errors="replace"))
     elif refusals:
         rows = by_time(_read(files, scope, Tally(by, keeps=["refusals"])).refusals)
         if form == "table":
@@ -112,20 +122,60 @@ def audit(
 
 
 def _read(files: Sequence[Path], scope: Scope, tally: Tally) -> Tally:
-    """Add the files' events to the tally, or else the state's, and warn of any damage."""
-    paths = []
-    for path in files:
-        paths += day_files(path, scope.since, scope.until) if path.is_dir() else [path]
-    if not files:
-        from cron_runner.cli.home import existing_state  # it would double an audit of files
+    """Add the events in scope to the tally."""
 
-        paths = day_files(existing_state().logs, scope.since, scope.until)
+    def add(events: list[Event]) -> None:
+        if tally.tags.names:
+            tally.tags.learn(events)
+        tally.add(scope.select(events))
+
+    sources = _sources(files)
+    _read_logs(sources, scope, add)
+    if tally.tags.names:
+        _find_earlier_starts(sources, scope, tally.tags)
+        for name in tally.tags.names:
+            if name not in tally.tags.seen:
+                seen = ", ".join(sorted(tally.tags.seen)) or "none"
+                warn(f"no run that was read has the tag {name!r}; their tags: {seen}")
+    return tally
+
+
+def _sources(files: Sequence[Path]) -> Sequence[Path]:
+    """Return the files and folders that were named, or else the state's logs."""
+    if files:
+        return files
+    from cron_runner.cli.home import existing_state  # it would double an audit of files
+
+    logs = existing_state().logs
+    return [logs] if logs.exists() else []
+
+
+def _read_logs(
+    sources: Sequence[Path], scope: Scope, add: Callable[[list[Event]], None]
+) -> list[str]:
+    """Pass on the events of each log that may be in scope. Warn of any damage, and return it."""
+    paths = []
+    for path in sources:
+        paths += day_files(path, scope.since, scope.until) if path.is_dir() else [path]
     reader = Reader()
     for batch in reader.batches(paths):
-        tally.add(scope.select(batch))
-    for warning in reader.warnings(may_lack_starts=bool(scope.since)):
+        add(batch)
+    warnings = reader.warnings(may_lack_starts=bool(scope.since))
+    for warning in warnings:
         warn(warning)
-    return tally
+    return warnings
+
+
+def _find_earlier_starts(sources: Sequence[Path], scope: Scope, tags: RunTags) -> None:
+    """Read back through the days that `--since` left out, until each run's start is found."""
+    earlier: set[Path] = set()
+    for folder in filter(Path.is_dir, sources):
+        earlier |= set(day_files(folder, None, scope.until)) - set(day_files(folder, scope.since))
+    for path in sorted(earlier, key=lambda each: each.name, reverse=True):
+        if not tags.lacks_starts:
+            return
+        for batch in Reader().batches([path]):
+            tags.learn(batch)
 
 
 def _print(form: str, header: list[str], rows: list[Row]) -> None:

@@ -8,7 +8,7 @@ from operator import itemgetter
 import click
 
 from cron_runner.audit.listings import Row, by_time
-from cron_runner.audit.tally import NO_JOB, Tally
+from cron_runner.audit.tally import NO_JOB, TAG, Tally
 from cron_runner.cli.output import bar, print_table
 from cron_runner.redaction import printable
 from cron_runner.spend.amounts import against, plain, rounded
@@ -19,8 +19,8 @@ def print_spend(tally: Tally, by: Sequence[str]) -> None:
     if rows := tally.rows(by):
         counts = ["Calls", "Refused", "Unknown", "Unmetered runs"]
         print_table(
-            [*(key.title() for key in by), "Spent", "Unit", "USD", *counts, "Peak of limit"],
-            [_spend_cells(row, by, tally.peak(row)) for row in rows],
+            [*map(_heading, by), "Spent", "Unit", "USD", *counts, "Peak of limit"],
+            [_spend_cells(row, by) for row in rows],
             numbers=["Spent", "USD", *counts],
         )
         click.echo(printable(f"\nTotal: {tally.total().describe()}"))
@@ -70,8 +70,12 @@ def utc_minute(timestamp: str) -> str:
     return f"{timestamp[:10]} {timestamp[11:16]} UTC"
 
 
-def _spend_cells(row: Row, by: Sequence[str], peak: Decimal | None) -> list[object]:
-    spent, unit, usd = row["spent"], row["unit"], row["usd"]
+def _heading(key: str) -> str:
+    return printable(f"Tag {key.removeprefix(TAG)}") if key.startswith(TAG) else key.title()
+
+
+def _spend_cells(row: Row, by: Sequence[str]) -> list[object]:
+    spent, unit, usd, peak = row["spent"], row["unit"], row["usd"], row.get("peak")
     if row["unmetered_runs"] and not spent:  # 0 would read as free
         spent = "not metered"
     if row["server"] and "server" not in by:
@@ -88,4 +92,8 @@ def _name(row: Row, key: str) -> object:
         return row["run"][:8] or "(no run)"
     if key == "job":
         return row["job"] or NO_JOB
+    if key == "item":
+        return row["item"] or "(no item)"
+    if key.startswith(TAG):
+        return row[key] or "(no tag)"
     return row[key]

@@ -61,6 +61,12 @@ class Event(Head):
     spent: msgspec.Raw = _NULL
     spend_limit: msgspec.Raw = _NULL
     spend: msgspec.Raw = _NULL
+    item: str | None = None
+    tags: msgspec.Raw = _NULL
+    budget: msgspec.Raw = _NULL
+    budgets: msgspec.Raw = _NULL
+    resets_at: msgspec.Raw = _NULL
+    error: msgspec.Raw = _NULL
 
     @property
     def is_adjustment(self) -> bool:

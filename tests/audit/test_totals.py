@@ -120,7 +120,7 @@ def test_a_servers_names_stay_text_in_a_spreadsheet_and_a_page(home):
     assert (
         "&lt;script&gt;" in page
         and "<script" not in page
-        and "<b>&" not in page
+        and "<b><b>" not in page
         and "&lt;b&gt;" in page
     )
 

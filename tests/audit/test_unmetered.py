@@ -117,7 +117,7 @@ def test_the_audit_counts_unmetered_runs_and_never_shows_them_as_free(logs):
     assert re.search(r"mixed +model +2 +USD +\(part\) 2 ", table)
     assert re.search(r"own +model +not metered ", table)
     page = logs.cli("audit", "--format=html").stdout
-    assert f'<b>2</b><span class="faint">runs with {NOTE}' in page
+    assert f"<b>2 runs</b> with {NOTE}" in page
 
 
 @pytest.mark.parametrize("scope", ["--server=shop", "--since=2027-01-02"])

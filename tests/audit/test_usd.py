@@ -65,9 +65,13 @@ def test_the_table_and_the_page_name_what_the_total_leaves_out(vendors):
         "Total: 1 USD, plus 100 credits on firecrawl and 60 credits on meshy (no USD rate)\n"
     )
     page = vendors.cli("audit", "--format=html").stdout
-    assert re.findall(r"<b>(.*?)</b>", page)[:3] == ["1", "+ 100", "+ 60"]
+    assert re.findall(r"<(?:h1|b)>(.*?) ?<", page)[:3] == [
+        "1.00 USD",
+        "+ 100 credits",
+        "+ 60 credits",
+    ]
     assert re.findall(r'title="2027-01-01, job: (.*?)"', page) == [
-        "1 USD",
+        "1.00 USD",
         "100 credits on firecrawl",
         "60 credits on meshy",
     ]

@@ -43,7 +43,8 @@ def a_year_of_logs(home, score):
     )
     home.job(steps=steps(IMAGE))
     newest = home.cli("runs", "--json").json[0]["run_id"]
-    for command in "audit --since 1d", "runs", "list", f"show {newest}", "audit --format html":
+    audits = "--since 1d", "--by run --json", "--by month,tag:team", "--format html"
+    for command in "runs", "list", f"show {newest}", *(f"audit {flags}" for flags in audits):
         seconds = in_turns(3, it=partial(cli, *command.split()))["it"].seconds
         score.note(
             f"`{command.replace(newest, 'RUN_ID')}`, with that year behind it", f"{seconds:.2f} s"

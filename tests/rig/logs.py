@@ -54,10 +54,13 @@ def grant_line(job, run_id, moment, server, amount):
     )
 
 
-def run_lines(job, run_id, start, calls, limit=None, rates=None, unit="credits"):
+def run_lines(
+    job, run_id, start, calls, limit=None, rates=None, unit="credits", started=None, finished=None
+):
     """`calls` are (server, tool, cost), a second apart. One that would cross `limit` is refused.
 
     With no `rates`, not even an empty map, the events have no `usd`, as in older logs.
+    `started` and `finished` are more fields for the first and the last event.
     """
     rates = {} if rates is None else rates | {"model": 1}
     lines, now = [], start
@@ -83,6 +86,7 @@ def run_lines(job, run_id, start, calls, limit=None, rates=None, unit="credits")
             name: {"spend_limit": each["spend_limit"], "unit": each["unit"]}
             for name, each in accounts.items()
         },
+        **started or {},
     )
     refusals = 0
     for number, (server, tool, cost) in enumerate(calls):
@@ -119,16 +123,17 @@ def run_lines(job, run_id, start, calls, limit=None, rates=None, unit="credits")
         "usd": sum(spent[server] * rates.get(server, 0) for server in spent),
         "unconverted": [server for server in spent if server not in rates],
     }
-    log(
-        "run_finished",
-        status=status,
-        spend=accounts,
-        refusals=refusals,
-        duration_ms=1000 * len(calls),
-        error=None,
-        **total if rates else {},
-    )
+    end = {"status": status, "spend": accounts, "refusals": refusals, "error": None}
+    end |= {"duration_ms": 1000 * len(calls)} | (total if rates else {})
+    log("run_finished", **end | (finished or {}))
     return lines
+
+
+def standing(budget, spent, resets_at):
+    """A budget's figures in an event. `budget` is its description: `5 USD per day for all jobs`."""
+    limit, unit, *_ = budget.split()
+    figures = {"spent": Decimal(spent), "spend_limit": Decimal(limit), "unit": unit}
+    return {"budget": budget, **figures, "resets_at": resets_at and resets_at.isoformat()}
 
 
 def write_days(home, lines):
@@ -140,6 +145,30 @@ def write_days(home, lines):
         day = msgspec.json.decode(line)["timestamp"][:10]
         with (folder / f"{day}.jsonl").open("ab") as file:
             file.write(line + b"\n")
+
+
+LONG_NAME = "quarterly_competitor_price_and_availability_watch_for_emea_all"
+
+
+def many_jobs(first_day, jobs=40, days=20):
+    """Each job spends alike every day, and the higher its number the more.
+
+    But job00, the smallest, makes 30 calls to `crawl` on the twelfth day. job01 has `LONG_NAME`
+    in its place, and is refused six calls a day.
+    """
+    chance, lines = random.Random(2), []
+    for day in range(days):
+        for number in range(jobs):
+            job, limit = f"job{number:02}", 1000
+            calls = [("firecrawl", "scrape", 4 * (number + 1) + chance.randrange(2))]
+            if (number, day) == (0, 11):
+                calls += [("firecrawl", "crawl", 2)] * 30
+            if number == 1:
+                job, limit = LONG_NAME, 10
+                calls += [("firecrawl", f"{LONG_NAME}_{n}", 20) for n in range(6)]
+            start = first_day + timedelta(day, minutes=number)
+            lines += run_lines(job, f"{chance.getrandbits(64):016x}", start, calls, limit, RATES)
+    return lines
 
 
 def month_of_runs(folder, first_day, days, scale=1):
