@@ -17,10 +17,13 @@ from cron_runner.spend.amounts import ZERO
 NEIGHBOURS = 7
 """How many days say what is usual: those before, and after for the first days of a report."""
 FEWEST_NEIGHBOURS = 3
-DAY_FACTOR = Decimal("1.5")
-"""All jobs together have jumped at this many times their usual."""
-JOB_FACTOR = 3
-"""One job has, at this many times its own."""
+DAY_FACTORS = Decimal("1.5"), Decimal("1.3")
+"""All jobs together have jumped at so many times their usual, and their second highest day.
+
+The second keeps spend that always varies widely from jumping often.
+"""
+JOB_FACTORS = Decimal(3), Decimal(2)
+"""Likewise for one job."""
 LEAST_SHARE = Decimal("0.01")
 """Of a usual day. A job's rise that is smaller is not worth a mention."""
 
@@ -66,17 +69,17 @@ def find_jumps(rows: Sequence[Row]) -> list[Jump]:
     usual_days = {}
     for day, others in _with_neighbours(days):
         usual_days[day] = _usual(days, others)
-        if days[day] >= usual_days[day] * DAY_FACTOR:
+        if days[day] >= _threshold(days, others, DAY_FACTORS):
             rises = {job: each.get(day, ZERO) - _usual(each, others) for job, each in jobs.items()}
             job = max(rises, key=rises.__getitem__)
             if rises[job] > 0:
                 found[job, day] = others
     for job, series in jobs.items():
         for day, others in _with_neighbours(series):
-            if day not in usual_days:  # an adjustment has taken the whole day back
+            if series[day] < _threshold(series, others, JOB_FACTORS):
                 continue
-            usual = _usual(series, others)
-            if series[day] >= max(usual * JOB_FACTOR, usual + usual_days[day] * LEAST_SHARE):
+            # A day has no usual if an adjustment has taken all of it back.
+            if series[day] - _usual(series, others) >= usual_days.get(day, ZERO) * LEAST_SHARE:
                 found[job, day] = others
     jumps = [
         Jump(
@@ -85,7 +88,7 @@ def find_jumps(rows: Sequence[Row]) -> list[Jump]:
             spent=jobs[job][day],
             usual=_usual(jobs[job], others),
             day_spent=days[day],
-            usual_day=usual_days[day],
+            usual_day=usual_days.get(day, ZERO),
             cause=_cause(tools[job, day], [tools[job, other] for other in others]),
         )
         for (job, day), others in found.items()
@@ -105,6 +108,12 @@ def _with_neighbours(series: Series) -> Iterator[tuple[str, list[str]]]:
 
 def _usual(series: Series, days: Sequence[str]) -> Decimal:
     return median(series.get(day, ZERO) for day in days)
+
+
+def _threshold(series: Series, days: Sequence[str], factors: tuple[Decimal, Decimal]) -> Decimal:
+    """Return the least spend in a day that is a jump."""
+    second_highest = sorted(series[day] for day in days)[-2]
+    return max(_usual(series, days) * factors[0], second_highest * factors[1])
 
 
 def _cause(on_the_day: Sequence[Row], on_other_days: Sequence[Sequence[Row]]) -> Cause:

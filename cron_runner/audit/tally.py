@@ -31,7 +31,7 @@ _FIELDS = {"day": "timestamp", "month": "timestamp", "run": "run_id"}
 
 Detail = Literal["refusals", "adjustments", "peaks"]
 Group = tuple[Any, ...]
-"""An event's value for each key of a tally, then its server and its unit."""
+"""An event's value for each key of a tally. The last two are its server and its unit."""
 
 
 class Scope(Struct, frozen=True):
@@ -110,7 +110,8 @@ class Tally:
         self._keeps = set(keeps)
         if "tool" in by or "item" in by:  # neither has a limit of its own
             self._keeps.discard("peaks")
-        keys = [*(key for key in KEYS[3:] if key in by), "job", "tool", "server", "unit"]
+        always = ["job", "tool", "server", "unit"]
+        keys = [*(key for key in by if key in KEYS and key not in always), *always]
         self._keys = [*(key for key in by if key.startswith(TAG)), *keys]
         self._group = self._grouping(keys)
         self._sums: defaultdict[Group, _Sums] = defaultdict(_Sums)

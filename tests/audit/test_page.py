@@ -53,10 +53,19 @@ def test_the_smallest_of_ten_jobs_is_named_for_its_jump_with_the_tool_behind_it(
         ([400] * 9 + [800] + [400] * 9, ["2027-01-10 other"]),
         ([0] * 28 + [200, 200], ["2027-01-29 other", "2027-01-30 other"]),
         ([20, 0, 0, 0, 0, 0, 0] * 4, []),
+        ([10, 10, 30, 10, 30, 10, 10, 40], []),
         (range(100, 700, 20), []),
         ([Decimal("0.01")] * 9 + [Decimal("0.5")], []),
     ],
-    ids=["one-off", "the largest doubles", "a new job", "weekly", "steady growth", "a trifle"],
+    ids=[
+        "one-off",
+        "the largest doubles",
+        "a new job",
+        "weekly",
+        "varied",
+        "steady growth",
+        "a trifle",
+    ],
 )
 def test_what_counts_as_a_jump(home, other, expected):
     page = page_of(home, daily("steady", [100] * 30) + daily("other", other))
@@ -64,7 +73,7 @@ def test_what_counts_as_a_jump(home, other, expected):
 
 
 def test_one_job_does_not_fill_the_list_of_jumps(home):
-    lines = daily("wild", [100, 100, 100, 900] * 8) + daily("small", [5] * 9 + [50] + [5] * 9)
+    lines = daily("wild", ([100] * 7 + [900]) * 8) + daily("small", [5] * 9 + [50] + [5] * 9)
     page = page_of(home, lines)
     assert "small spent 0.50 USD" in entries(page, "jumps")[1]
     assert "Showing the 6 main jumps of 9; 3 left out." in words(page)
@@ -109,7 +118,7 @@ def test_a_budget_has_its_latest_figures_from_any_event_and_says_as_of_when(home
         "2 USD per hour for all jobs 100% 2.00 of 2.00 USD as of 2027-01-01 16:00 · "
         "has since reset, at 2027-01-02 00:00",
     ]
-    assert words(page, "top-budget") == f"Fullest budget 120% used {month}"
+    assert words(page, "top-budget") == f"Fullest budget 120% used {month}, as of 2027-01-01"
 
 
 def test_a_real_refusal_by_a_budget_is_told_in_words(home):

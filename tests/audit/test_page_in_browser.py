@@ -1,5 +1,6 @@
 """The HTML report as Chromium shows and prints it."""
 
+import base64
 import html
 import json
 import os
@@ -31,20 +32,47 @@ FRAME = """<iframe src="report.html" style="width: %dpx; height: 800px; border: 
 
 
 def chromium(home, *arguments):
+    """The command, which keeps its files in the home."""
     as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
     profile = f"--user-data-dir={home.path / 'profile'}"
-    command = [needs.program("chromium"), *FLAGS, *as_root, profile, *arguments]
-    return output_of(command, env={"PATH": os.environ["PATH"], "HOME": str(home.path)})
+    program = ["env", f"HOME={home.path}", needs.program("chromium")]
+    return [*program, *FLAGS, *as_root, profile, *arguments]
 
 
-def output_of(command, **options):
-    return subprocess.run(command, check=True, capture_output=True, timeout=120, **options).stdout
+def print_to_pdf(home, page):
+    """Prints with no backgrounds, as the print dialog does and `--print-to-pdf` does not."""
+    on_stdio = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh"]
+    command = chromium(home, DARK, "--remote-debugging-pipe")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    browser = home.spawn(*on_stdio, *command, **pipes)
+
+    def ask(method, params, **session):
+        request = {"id": 1, "method": method, "params": params, **session}
+        print(json.dumps(request), end="\0", file=browser.stdin, flush=True)
+        while True:
+            message = json.loads("".join(iter(lambda: browser.stdout.read(1) or "\0", "\0")))
+            if "id" in message:
+                return message["result"]
+
+    target = ask("Target.createTarget", {"url": "about:blank"})
+    session = ask("Target.attachToTarget", target | {"flatten": True})
+    frame = ask("Page.getFrameTree", {}, **session)["frameTree"]["frame"]["id"]
+    ask("Page.setDocumentContent", {"frameId": frame, "html": page}, **session)
+    pdf = ask("Page.printToPDF", {"printBackground": False}, **session)["data"]
+    ask("Browser.close", {})
+    browser.communicate(timeout=60)
+    return base64.b64decode(pdf)
+
+
+def output_of(command):
+    return subprocess.run(command, check=True, capture_output=True, timeout=120).stdout
 
 
 def evaluate(home, expression, *flags, width=1200):
     frame = home.path / "frame.html"
     frame.write_text(FRAME % (width, expression))
-    dom = chromium(home, *flags, "--allow-file-access-from-files", "--dump-dom", frame.as_uri())
+    flags = *flags, "--allow-file-access-from-files", "--dump-dom"
+    dom = output_of(chromium(home, *flags, frame.as_uri()))
     return json.loads(html.unescape(re.search(r"<pre>(.*)</pre>", dom.decode(), re.DOTALL)[1]))
 
 
@@ -104,7 +132,7 @@ def test_all_text_stands_out_from_its_background(home, report, flags):
 
 def test_on_paper_it_has_its_bars_and_every_listed_refusal_and_run_id(home, report):
     pdf = home.path / "report.pdf"
-    chromium(home, DARK, "--no-pdf-header-footer", f"--print-to-pdf={pdf}", report.as_uri())
+    pdf.write_bytes(print_to_pdf(home, report.read_text()))
     printed = "".join(output_of([needs.program("pdftotext"), "-raw", pdf, "-"]).decode().split())
     listed = entries(report.read_text(), "refusals") + entries(report.read_text(), "runs")
     assert [entry for entry in listed if "".join(entry.split()) not in printed] == []
