@@ -26,7 +26,8 @@ _MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_FORMS = 'write five cron fields ("30 2 * * *"), "@daily", "every 30m" or an ISO time'
+_FIELDS = 'write five cron fields, from the minute to the weekday, such as "30 2 * * *"'
+_FORMS = 'write "weekdays at 9am", "every 30m", "@daily", five cron fields or an ISO time'
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -115,15 +116,38 @@ Schedule = Cron | Every | Once
 
 def parse_schedule(text: str, zone: tzinfo) -> Schedule:
     words = " ".join(text.lower().split())
-    if words.startswith("every "):
-        span = words.removeprefix("every ")
-        seconds = parse_duration(span if span[0].isdigit() else f"1{span}")
+    if re.match(r"[12]\d{3}-\d\d-\d\d", words):
+        return Once(parse_time(words.upper(), zone))
+    if words.startswith("@") and words not in _MACROS:
+        raise ValueError(f"write one of {', '.join(_MACROS)}")
+    if words in _MACROS or re.match(r"[\d*?,/-]+ [\d*?,/-]+( |$)", words):
+        return _parse_cron(_MACROS.get(words, words), zone)
+    rest = words.removeprefix("every ")
+    if (seconds := _span(rest)) is not None:
         if seconds < 1 or seconds % 1:
             raise ValueError("write a whole number of seconds or more, such as 'every 30m'")
         return Every(int(seconds))
-    if re.match(r"[12]\d{3}-\d\d-\d\d", words):
-        return Once(parse_time(words.upper(), zone))
-    return _parse_cron(_MACROS.get(words, words), zone)
+    from cron_runner.schedule.phrases import phrase_as_cron  # few wake-ups need it
+
+    if expression := phrase_as_cron(rest):
+        return _parse_cron(expression, zone)
+    raise ValueError(_remedy(words))
+
+
+def _span(text: str) -> float | None:
+    """Return the seconds in `30m`, or in a unit alone, such as `hour`."""
+    try:
+        return parse_duration(text if text[:1].isdigit() else f"1{text}")
+    except ValueError:
+        return None
+
+
+def _remedy(words: str) -> str:
+    if words.startswith("in "):
+        return "a file has no moment to count from; write the time, such as 2027-03-01T09:00"
+    if re.search(r"\b(month|year)(s|ly)?\b", words):
+        return 'write "@monthly", "@yearly", or cron fields such as "0 9 1 * *" for 9:00 on the 1st'
+    return _FORMS
 
 
 def parse_time(text: str, zone: tzinfo) -> datetime:
@@ -144,8 +168,8 @@ def _most_days_in_a_month(day_fields: str, year: int) -> int:
 
 def _parse_cron(expression: str, zone: tzinfo) -> Cron:
     fields = expression.split()
-    if len(fields) != 5:
-        raise ValueError(_FORMS)
+    if len(fields) != 5 or re.search(r"\d{5}", expression):
+        raise ValueError(_FIELDS)
     if re.search("[l#]", fields[2] + fields[4]):
         raise ValueError("Debian cron has no L, W or #; list the days themselves")
     # To Debian cron `mon-sun` runs to the end of the week.
@@ -153,7 +177,7 @@ def _parse_cron(expression: str, zone: tzinfo) -> Cron:
     try:
         CronSim(" ".join(fields), _EPOCH)
     except CronSimError as error:
-        raise ValueError(f"{str(error).lower()}; {_FORMS}") from None
+        raise ValueError(f"{str(error).lower()}; {_FIELDS}") from None
     return Cron(" ".join(fields), zone)
 
 

@@ -119,7 +119,15 @@ def test_no_clock_change_loses_or_doubles_a_run(expression, zone, nth):
 
 
 @pytest.mark.parametrize(
-    "text", ["every 90m", "Every 7 minutes", "every 36h", "every hour", "2027-01-03T09:00"]
+    "text",
+    [
+        "every 90m",
+        "Every 7 minutes",
+        "every 36h",
+        "every hour",
+        "2027-01-03T09:00",
+        "weekdays at 9am",
+    ],
 )
 def test_timers_cover_intervals_and_single_times(text):
     schedule, start = (
