@@ -15,7 +15,7 @@ from cron_runner.config.errors import ConfigError, Problem
 from cron_runner.config.items import as_text, field_of, item_text
 from cron_runner.config.parse.files import read_text
 from cron_runner.config.parse.nodes import Node
-from cron_runner.spend.spelling import is_near_miss, suggestion
+from cron_runner.spend.spelling import suggestion
 
 # A `%` is escaped only where it could pass for an escape, so no two values get the same name.
 _NOT_IN_A_NAME = re.compile(r"^\.|[/\\\x00-\x1f\x7f]|%(?=[0-9A-F]{2})")
@@ -45,12 +45,15 @@ class Templates:
             message = f"is no template ({error.message}); correct it or, {_AS_TEXT}"
             yield _problem(node, re.escape(start[0]) if start else "", message)
             return
+        except RecursionError:
+            yield node.problem(f"is nested too deeply for a template; simplify it or, {_AS_TEXT}")
+            return
         for name in sorted(unknown):
             remedy = f"; add it under `inputs` or, {_AS_TEXT}"
             if name == "item":
                 remedy = "; add `for_each`"
-            elif is_near_miss(name, *known):
-                remedy = suggestion(name, known)
+            else:
+                remedy = suggestion(name, known, otherwise=remedy)
             yield _problem(node, rf"\{{[{{%][^}}]*\b{name}\b", f"`{name}` is not defined{remedy}")
 
     def render(

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from cron_runner.config.errors import ConfigError, Problem
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.values import COST_KEYS
-from cron_runner.spend.spelling import closest, is_near_miss
+from cron_runner.spend.spelling import is_near_miss, suggestion
 
 _REMEDIES = {
     "bool": "write true or false",
@@ -21,14 +21,12 @@ _REMEDIES = {
     "model": "write `key: value` lines",
     "tuple": "write a list, such as [a, b]",
 }
-_PARENTS = dict.fromkeys(COST_KEYS, "its server in mcp_servers") | dict.fromkeys(
-    ["fallback", "retry_for", "context_window", "max_output_tokens", "params"], "`model`"
-)
+_MAX_LISTED_KEYS = 15
 _MAY_HOLD_SECRETS = ("env", "header", "args", "url", "key", "auth", "notify", "store", "cert")
 
 
 class _UnknownKey(Struct):
-    nearest: str | None
+    owner: "type[Settings]"
 
 
 class Settings(BaseModel):
@@ -44,10 +42,15 @@ class Settings(BaseModel):
             return data
         known = cls.model_fields
         return {
-            key: value if key in known else _UnknownKey(closest(key, known))
+            key: value if key in known else _UnknownKey(cls)
             for key, value in data.items()
             if value not in (None, "") or key in cls.never_empty or key not in known
         }
+
+    @classmethod
+    def parent_of(cls, key: str) -> str | None:
+        """Say where a key belongs that is unknown here, if it was only indented wrongly."""
+        return "its server in mcp_servers" if key in COST_KEYS else None
 
 
 S = TypeVar("S", bound=Settings)
@@ -90,14 +93,22 @@ def _explain(error: ErrorDetails, root: Node) -> Problem:
     if kind == "missing":
         return node.problem(f"needs `{error['loc'][-1]}`; add it")
     if isinstance(given, _UnknownKey):
-        if parent := _PARENTS.get(str(error["loc"][-1])):
-            return node.problem(f"does nothing here; indent it under {parent}")
-        return node.problem(f"unknown key; did you mean `{given.nearest}`?")
+        return node.problem(_unknown(str(error["loc"][-1]), given.owner))
     remedy = _REMEDIES.get(kind.partition("_")[0]) if kind.endswith(("type", "parsing")) else None
     remedy = remedy or error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     if error["loc"][-1:] == ("[key]",) or isinstance(node.value, dict):
         return node.problem(remedy)
     return node.problem(f"{_shown(node)}; {remedy}")
+
+
+def _unknown(key: str, owner: type[Settings]) -> str:
+    if parent := owner.parent_of(key):
+        return f"does nothing here; indent it under {parent}"
+    known = owner.model_fields
+    choices = f"; the keys here are {', '.join(known)}"
+    if len(known) > _MAX_LISTED_KEYS:
+        choices = "; remove it (`cron-runner schema job` lists the keys)"
+    return f"unknown key{suggestion(key, known, otherwise=choices)}"
 
 
 def _shown(node: Node) -> str:

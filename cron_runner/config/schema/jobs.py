@@ -129,6 +129,13 @@ class JobEntry(Settings):
     model: Any = None
     mcp_servers: Any = None
 
+    @classmethod
+    def parent_of(cls, key: str) -> str | None:
+        from cron_runner.config.schema.model import ModelEntry  # a wake-up needs no model
+
+        is_the_models = key in ModelEntry.model_fields and key != "name"  # that may be the job's
+        return super().parent_of(key) or ("`model`" if is_the_models else None)
+
     @property
     def is_once(self) -> bool:
         return self.once or bool(self.for_each and self.for_each.once)
