@@ -2,20 +2,19 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in
-from cron_runner.config.importers.clients import included_servers
 from cron_runner.config.importers.packages import load_package, server_names
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.resolve.layers import Layer, ServerResolver, is_misspelt_override
 from cron_runner.config.schema.servers import Server
-from cron_runner.spend.spelling import closest, is_near_miss, suggestion
+from cron_runner.spend.spelling import closest, is_near_miss, likely_meant, suggestion
 from cron_runner.spend.terms import Terms
 
 MAX_SERVERS = 100
@@ -50,11 +49,12 @@ class Catalog:
                 self._add_package(folder, node, data_root)
             else:
                 missing.append(node)
-        for node in _listed(config["include"]):
-            with collected_in(self.problems):
-                self._add_included(node)
+        own: dict[str, Layer] = {}
         with collected_in(self.problems):
-            self._add(_entries(config["mcp_servers"]))
+            own = _entries(config["mcp_servers"])
+        if included := _listed(config["include"]):
+            self._add_included(included, own)
+        self._add(own)
         for node in missing:
             self._note_missing(node)
 
@@ -85,7 +85,7 @@ class Catalog:
                         selection.terms[name] = resolver.terms(name, layers[name])
         for name, meant in _misspelt_overrides(layers).items():
             if meant in selection.servers or name in own:
-                misspelt = _misspelt(layers[name][-1].node, meant)
+                misspelt = _misspelt(name, layers[name][-1].node, meant)
                 selection.problems += misspelt.problems
                 if meant and selection.servers.pop(meant, None):
                     selection.skipped[meant] = misspelt
@@ -100,7 +100,7 @@ class Catalog:
     ) -> Server | None:
         node = layers[name][-1].node
         if is_misspelt_override(layers[name]):
-            raise _misspelt(node, _misspelt_overrides(layers)[name])
+            raise _misspelt(name, node, _misspelt_overrides(layers)[name])
         if name not in self.layers and node.is_unset:
             hint = suggestion(name, self.layers)
             raise node.error(f"no server has this name, in config.yaml or a package{hint}")
@@ -116,12 +116,21 @@ class Catalog:
         for name, layer in layers.items():
             self.layers[name].append(layer)
 
-    def _add_included(self, node: Node) -> None:
-        path = self._home / os.path.expanduser(str(node.value))
-        if not os.path.isfile(path):
-            raise node.error(f"there is no file {path}; correct the path")
-        self.included.append(path)
-        self._add(included_servers(path))
+    def _add_included(self, nodes: Sequence[Node], own_servers: Collection[str]) -> None:
+        """Add the files' servers, and over those what the files' other settings say of them."""
+        from cron_runner.config.importers import clients  # most homes include nothing
+
+        found = []
+        for node in nodes:
+            path = self._home / os.path.expanduser(str(node.value))
+            with collected_in(self.problems):
+                if not os.path.isfile(path):
+                    raise node.error(f"there is no file {path}; correct the path")
+                self.included.append(path)
+                found.append(clients.read_client_file(path))
+                self._add(found[-1].servers)
+        for name in dict.fromkeys([*self.layers, *own_servers]):
+            self.layers[name] += clients.policy_layers(found, name)
 
     def _find_package(self, node: Node) -> Path | None:
         written = os.path.expanduser(str(node.value))
@@ -176,6 +185,10 @@ def _misspelt_overrides(layers: Mapping[str, list[Layer]]) -> dict[str, str | No
     return {name: closest(name, real) for name in layers if is_misspelt_override(layers[name])}
 
 
-def _misspelt(node: Node, meant: str | None) -> ConfigError:
-    remedy = f"did you mean `{meant}`?" if meant else "add one, or enable its package"
+def _misspelt(name: str, node: Node, meant: str | None) -> ConfigError:
+    remedy = "add one, or enable its package"
+    if meant and likely_meant(name, [meant]):
+        remedy = f"did you mean `{meant}`?"
+    elif meant:
+        remedy = f"add one, or correct the name. Until then `{meant}`, the nearest, does not start"
     return node.error(f"sets costs or trust, but has no `command` or `url` in any layer; {remedy}")

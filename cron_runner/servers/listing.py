@@ -1,7 +1,6 @@
 """Reads a server's tool list, in which one odd tool must not cost the others."""
 
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
@@ -60,11 +59,7 @@ class Listing(Struct):
 
 
 def is_wanted(name: str, wanted: ToolFilter | None) -> bool:
-    if not wanted:
-        return True
-    patterns = wanted.exclude if wanted.include is None else wanted.include
-    is_listed = any(name == each or fnmatchcase(name, each) for each in patterns)
-    return is_listed != (wanted.include is None)
+    return not wanted or wanted.allows(name)
 
 
 def _read(name: str, entry: dict[str, Any]) -> ListedTool:

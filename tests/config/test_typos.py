@@ -46,6 +46,11 @@ def test_a_limit_is_a_finite_number(faults, value):
         ("tool_costs: {draw: {note: dear}}", "needs `credits`"),
         ("tool_costs: {draw: {credits: 1, times: }}", "`times` is empty"),
         ("tool_costs: {draw: {credits: 1, times: {argument: n, per: 0}}}", "above 0"),
+        (
+            f"tool_costs: {{a: {{credits: 1, times: {{argument: n.{'9' * 5000}}}}}}}",
+            "200 characters",
+        ),
+        (f"arguments: {{draw: {{{'a.' * 500}a: 1}}}}", "200 characters"),
         ("tool_costs:", "tool_costs: is empty"),
         ("tool_costs: {draw: 1, draw: 2}", "is also set on line 4"),
         ("tool_costs: {'draw_*': 1}", "is a pattern"),
@@ -60,6 +65,7 @@ def test_a_limit_is_a_finite_number(faults, value):
         ("url: http://127.0.0.1", "not both"),
         ("env: {KEY: '${NOT_SET}'}", "the variable NOT_SET is not set"),
     ],
+    ids=lambda text: text[:60],
 )
 def test_a_bad_entry_names_its_line_and_a_remedy(faults, lines, said):
     found = faults(USES_SHOP, f"{SERVER}    {lines}")
@@ -71,6 +77,7 @@ def test_a_bad_entry_names_its_line_and_a_remedy(faults, lines, said):
 @pytest.mark.parametrize(
     ("config", "said"),
     [
+        ("bugdets: []", "did you mean `budgets`"),
         ("budget: []", "did you mean `budgets`"),
         ("mcpServers: {}", "did you mean `mcp_servers`"),
         ("spend_limit: 5", "indent it under its server"),
@@ -90,9 +97,38 @@ def test_a_fault_that_could_hide_a_limit_stops_the_job(faults, config, said):
     assert said in faults("", config)
 
 
-@pytest.mark.parametrize("line", ["fallback: ollama/other", "retry_for: 1h", "params: {seed: 1}"])
+@pytest.mark.parametrize(
+    "line", ["fallback: ollama/other", "retry_for: 1h", "params: {seed: 1}", "base_url: x"]
+)
 def test_a_key_of_the_model_says_where_it_belongs(faults, line):
     assert "indent it under `model`" in faults(f"prompt: Go.\n{line}", "")
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("retries: 3", "unknown key; remove it (`cron-runner schema job` lists the keys)"),
+        ("name: nightly", "unknown key; remove it"),
+        ("max_tokens: 3", "unknown key; remove it"),
+        ("notify: {email: a}", "unknown key; the keys here are urls, when"),
+        ("steps: [{tool: shop/a, params: {}}]", "the keys here are tool, arguments"),
+        ("mcp_servers: {shop: {tags: []}}", "unknown key; remove it"),
+        ("mcp_servers: [stock]", "; choose from `shop`"),
+        ("context_from: nightly", "; choose from `job`"),
+    ],
+)
+def test_a_name_that_is_near_nothing_gets_the_choices_and_no_guess(faults, lines, said):
+    found = faults(lines, PRICED)
+    assert said in found and "did you mean" not in found
+
+
+def test_an_override_that_is_near_nothing_still_stops_the_nearest_server(faults):
+    found = faults(USES_SHOP, f"{PRICED}  store: {{spend_limit: 5}}")
+    assert "`shop`, the nearest, does not start" in found and "did you mean" not in found
+
+
+def test_a_template_that_is_too_deep_is_an_error(faults):
+    assert "nested too deeply" in faults(f"output: '{{{{ {'(' * 500} }}}}'")
 
 
 def test_all_errors_come_at_once(faults):

@@ -36,6 +36,15 @@ class Node(Struct, frozen=True):
             return {}
         raise self.error("write `key: value` lines here")
 
+    @property
+    def items(self) -> Sequence["Node"]:
+        """The items of a list. An unset value has none, and any other is the only one."""
+        if self.fault:
+            raise self.error(self.fault)
+        if isinstance(self.value, list):
+            return self.value
+        return [] if self.is_unset else [self]
+
     def __getitem__(self, key: str) -> "Node":
         found = self.value.get(key) if isinstance(self.value, dict) else None
         return found or Node(None, self.place.child(key))

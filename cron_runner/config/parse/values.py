@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
-from cron_runner.config.parse.nodes import Unquoted
+from cron_runner.config.parse.nodes import Node, Unquoted
 from cron_runner.schedule.durations import parse_duration
 from cron_runner.spend.amounts import MAX_PLACES, TOO_LARGE, tidy
 from cron_runner.spend.spelling import closest
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 COST_KEYS = frozenset({"tool_costs", "extra_costs", "spend_limit", "cost_unit", "usd_per_unit"})
 
+_MAX_PATH = 200
 _NUMBER = re.compile(r"[+-]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 
 
@@ -35,6 +36,13 @@ def amount(value: Any) -> Decimal:
 
 def _seconds(value: Any) -> float:
     return parse_duration(f"{value}s" if _is_number(value) else str(value))
+
+
+def in_seconds(milliseconds: Node) -> Node:
+    """Convert another client's timeout. What is no number is left for `validate` to report."""
+    if _is_number(milliseconds.value):
+        return milliseconds.with_value(f"{Decimal(str(milliseconds.value)) / 1000:f}")
+    return milliseconds
 
 
 def _size(value: Any) -> int:
@@ -110,6 +118,16 @@ def _no_nul(text: str) -> str:
     return text
 
 
+def _path(name: str) -> str:
+    if len(name) > _MAX_PATH:
+        raise ValueError(f"write a name or a dotted path of {_MAX_PATH} characters at most")
+    return name
+
+
+def _paths_as_keys(table: dict[str, Any]) -> dict[str, Any]:
+    return {_path(name): value for name, value in table.items()}
+
+
 def parsed(parse: Callable[[Any], Any], written: Any) -> PlainValidator:
     """Make a validator from a parser. `written` is what users may write, for the JSON Schema."""
     return PlainValidator(parse, json_schema_input_type=written)
@@ -129,6 +147,8 @@ Text = Annotated[
 ]
 TextMap = Annotated[dict[str, Text], BeforeValidator(_set_entries), NoCostKeys]
 JsonMap = Annotated[dict[str, Any], BeforeValidator(_json)]
+ValuePath = Annotated[str, AfterValidator(_path)]
+ValuesByPath = Annotated[JsonMap, AfterValidator(_paths_as_keys)]
 Unused = Annotated[Any, NoCostKeys]
 OneOrMany = BeforeValidator(lambda one: [one] if isinstance(one, str) else one, str | list[str])
 Names = Annotated[tuple[str, ...], OneOrMany]

@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError, Problem, collected_in
 from cron_runner.config.parse.nodes import Node
@@ -14,6 +15,8 @@ from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.schema.servers import (
     CONNECTION_KEYS,
     ProgramEntry,
+    RestrictedFilter,
+    Restriction,
     Server,
     ServerEntry,
     login_dir,
@@ -37,6 +40,8 @@ class Layer(Struct, frozen=True):
     """Variables that the layer's own file defines, such as `workspaceFolder`."""
     is_package: bool = False
     problems: Sequence[Problem] = ()
+    is_included: bool = False
+    restrictions: Sequence[Restriction] = ()
 
     @property
     def connects(self) -> bool:
@@ -67,6 +72,12 @@ class ServerResolver(Struct, frozen=True):
         package = connector.context if connector and connector.is_package else {}
         entry = _merge(entries)
         entry = entry.model_copy(update={"env": {**entry.env, **package}})
+        restrictions = _restrictions(layers, entries)
+        if restrictions:
+            tools = RestrictedFilter.model_construct(
+                **dict(entry.tools or ()), restrictions=restrictions
+            )
+            entry = entry.model_copy(update={"tools": tools})
         prices, dropped = _merge_prices(entries)
         _check(name, entry, prices, layers)
         _note_server_secrets(entry, self.variables.secrets)
@@ -84,6 +95,7 @@ class ServerResolver(Struct, frozen=True):
             login_dir=login_dir(self.state_dir, name),
             dropped_prices=dropped,
             withheld_variables=tuple(withheld),
+            unanswered=tuple(str(each.place) for each in restrictions if each.is_unanswered),
         )
 
     def terms(self, name: str, layers: Sequence[Layer]) -> Terms:
@@ -153,6 +165,27 @@ def _parts_in_force(layers: Sequence[Layer]) -> list[Node]:
 def _merge(entries: Sequence[ServerEntry]) -> ServerEntry:
     chosen = {key: getattr(entry, key) for entry in entries for key in entry.model_fields_set}
     return entries[0].model_copy(update=chosen)
+
+
+def _restrictions(
+    layers: Sequence[Layer], entries: Sequence[ServerEntry]
+) -> tuple[Restriction, ...]:
+    """Gather every layer's restrictions, each with the tools that the user's own files bring back.
+
+    A tool is brought back by its whole name in `tools.include`, and never by a glob there.
+    """
+    named: list[str] = []
+    approved: list[str] = []
+    for layer, entry in zip(layers, entries, strict=True):
+        if not (layer.is_included or layer.is_package):
+            listed = (entry.tools and entry.tools.include) or ()
+            named += [name for name in listed if not set(name) & set("*?[")]
+            approved += entry.approve
+    return tuple(
+        replace(each, lifted=(*named, *approved) if each.needs_approval else tuple(named))
+        for layer in layers
+        for each in layer.restrictions
+    )
 
 
 def _merge_prices(entries: Sequence[ServerEntry]) -> tuple[dict[str, Price], tuple[str, ...]]:

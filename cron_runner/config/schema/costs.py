@@ -11,6 +11,7 @@ from cron_runner.config.parse.values import (
     Amount,
     AnyCase,
     Text,
+    ValuePath,
     above_zero,
     amount,
     parsed,
@@ -32,14 +33,14 @@ Range = Annotated[tuple[Decimal, Decimal], parsed(_range, float | str | list[flo
 
 
 class ByEntry(Settings):
-    argument: str
+    argument: ValuePath
     values: Annotated[dict[str, Amount], above_zero("list at least one value with its price")]
 
 
 class PlusEntry(Settings):
     never_empty = ("contains", "credits")
 
-    argument: str
+    argument: ValuePath
     contains: Text = ""
     credits: Amount
 
@@ -47,7 +48,7 @@ class PlusEntry(Settings):
 class TimesEntry(Settings):
     never_empty = ("per", "default")
 
-    argument: str
+    argument: ValuePath
     per: Annotated[Amount, above_zero()] = Decimal(1)
     default: Annotated[Amount, above_zero()] = ZERO
     count: Annotated[Counting, AnyCase] | None = None
@@ -67,7 +68,7 @@ class CostEntry(Settings):
         BeforeValidator(lambda value: [value] if isinstance(value, dict) else value),
     ] = ()
     times: TimesEntry | None = None
-    reported: str = ""
+    reported: ValuePath = ""
     reported_final: bool = False
 
     @model_validator(mode="after")

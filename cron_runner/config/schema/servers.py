@@ -5,18 +5,19 @@ import os
 import re
 import shlex
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from msgspec import Struct
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
+from cron_runner.config.errors import Place
 from cron_runner.config.parse.settings import Settings
 from cron_runner.config.parse.values import (
     Amount,
     AnyCase,
-    JsonMap,
     Names,
     NoCostKeys,
     Text,
@@ -24,6 +25,8 @@ from cron_runner.config.parse.values import (
     Timeout,
     Unused,
     Url,
+    ValuePath,
+    ValuesByPath,
     parsed,
 )
 from cron_runner.config.schema.costs import CostTable
@@ -85,10 +88,60 @@ class ToolFilter(Settings):
     resources: Unused = None
     prompts: Unused = None
 
+    def allows(self, tool: str) -> bool:
+        if self.include is None:
+            return not matches(tool, self.exclude)
+        return matches(tool, self.include)
+
+
+class Restriction(Struct, frozen=True):
+    """A list of tools in an included file. Unlike `tools`, no later layer replaces it."""
+
+    place: Place
+    patterns: tuple[str, ...]
+    is_allow_list: bool = False
+    needs_approval: bool = False
+    """Its client would ask before each call to a tool that it holds back."""
+    prefixes: tuple[str, ...] = ("",)
+    """What a pattern may have before the tool's own name."""
+    lifted: tuple[str, ...] = ()
+    """The patterns of the tools that config.yaml or the job lets through all the same."""
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether it holds back tools for a question, and the user has said nothing of them."""
+        holds_back = self.is_allow_list or bool(self.patterns)
+        return self.needs_approval and holds_back and not self.lifted
+
+    def allows(self, tool: str) -> bool:
+        names = {tool, re.sub(r"[^\w-]", "_", tool)}  # as clients show it
+        spellings = [prefix + name for prefix in self.prefixes for name in names]
+        if matches(tool, self.lifted):
+            return True
+        if self.is_allow_list:
+            return any(matches(each, self.patterns) for each in spellings)
+        excluded = [pattern.lower() for pattern in self.patterns]  # a slip of case buys nothing
+        return not any(matches(each.lower(), excluded) for each in spellings)
+
+
+class RestrictedFilter(ToolFilter):
+    """The `tools` of a server with restrictions. No file can hold this."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    restrictions: tuple[Restriction, ...] = ()
+
+    def allows(self, tool: str) -> bool:
+        return super().allows(tool) and all(each.allows(tool) for each in self.restrictions)
+
+
+def matches(tool: str, patterns: Collection[str]) -> bool:
+    return any(tool == each or fnmatchcase(tool, each) for each in patterns)
+
 
 class Balance(Settings):
     tool: str
-    field: str
+    field: ValuePath
 
 
 class ProgramEntry(Settings):
@@ -132,7 +185,7 @@ class ServerEntry(ProgramEntry):
     spend_limit: Amount = ZERO
     cost_unit: Annotated[str, AfterValidator(_unit)] = "credits"
     usd_per_unit: Amount = ZERO
-    arguments: dict[str, JsonMap] = {}
+    arguments: dict[str, ValuesByPath] = {}
     balance: Balance | None = None
     max_repeats: Annotated[int, Field(ge=0)] = MAX_REPEATS
 
@@ -181,11 +234,14 @@ class Server(Program, frozen=True, kw_only=True):
     login_dir: Path
     dropped_prices: tuple[str, ...] = ()
     withheld_variables: tuple[str, ...] = ()
+    unanswered: tuple[str, ...] = ()
+    """The places where an included file wants a question, if nothing is approved here."""
 
     @property
     def warnings(self) -> list[str]:
         notes = {
             "`tool_costs` drops these inherited prices (use `extra_costs`)": self.dropped_prices,
             "its package is not given these, as unset or the model's key": self.withheld_variables,
+            "tools that need approval are left out (list them under `approve`)": self.unanswered,
         }
         return [f"'{self.name}': {note}: {', '.join(of)}" for note, of in notes.items() if of]
