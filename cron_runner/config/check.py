@@ -12,13 +12,15 @@ from msgspec import Struct
 from cron_runner.config.errors import ConfigError, Problem, collected_in, sorted_problems
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
+from cron_runner.config.importers.strays import unread_jobs
 from cron_runner.config.items import listed_items
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.plan import Draft, Plan, draft_plan, server_resolver, shared_terms
 from cron_runner.config.resolve.layers import ServerResolver
 from cron_runner.config.resolve.providers import KEY_VARIABLES
+from cron_runner.config.schema.jobs import Job
 from cron_runner.config.task import Task
-from cron_runner.config.variables import Variables, names_in
+from cron_runner.config.variables import REFERENCE, Variables, names_in
 from cron_runner.spend.amounts import ZERO
 from cron_runner.spend.arguments import prepare
 from cron_runner.spend.budgets import Budget, max_per_month, max_per_run
@@ -67,8 +69,41 @@ def review(home: Home) -> Review:
         if plan.job.is_gate
     ]
     notes += [str(problem) for plan in usable for problem in plan.tasks.unrendered()]
+    notes += [str(problem) for plan in plans for problem in _unexpanded(plan.job)]
+    notes += [note for plan in usable for note in _unlimited(plan)]
+    read = [*home.catalog.included, *(path for paths in home.job_files.values() for path in paths)]
+    notes += map(str, unread_jobs(home.path, read, home.job_files))
     warnings = [*map(str, harmless), *notes]
     return Review(plans, usable, sorted_problems(sorted(errors, key=str)), warnings, tasks)
+
+
+def _unexpanded(job: Job) -> Iterator[Problem]:
+    """Yield a warning for each `${VAR}` that would be sent as it stands."""
+    steps = job.node["steps"].value
+    roots = [step["arguments"] for step in steps] if isinstance(steps, list) else []
+    for root in job.node["prompt"], *roots:
+        remedy = "declare it under `inputs`, and write {{ NAME }}"
+        if root in roots:
+            remedy += ", or set it in the server's `arguments`, where they do"
+        for node in root.walk():
+            if isinstance(node.value, str) and (found := list(REFERENCE.finditer(node.value))):
+                shown = ", ".join(dict.fromkeys(f"${{{each['name']}}}" for each in found))
+                yield node.problem(f"variables do not expand here, so {shown} stays text; {remedy}")
+
+
+def _unlimited(plan: Plan) -> Iterator[str]:
+    for terms in _paid_terms(plan):
+        if not terms.limit and not any(budget.covers(terms) for budget in plan.budgets):
+            yield (
+                f"job '{plan.job.name}': '{terms.server}' has prices, but no limit or budget "
+                "covers it; set its `spend_limit`, or add `budgets`"
+            )
+
+
+def _paid_terms(plan: Plan) -> list[Terms]:
+    has_paid_model = not all(each.is_free for each in plan.models)
+    terms = plan.terms.values()
+    return [each for each in terms if each.is_priced or (each.server == MODEL and has_paid_model)]
 
 
 def _tasks_of(home: Home, drafts: list[Draft]) -> dict[str, list[Task]]:
@@ -91,18 +126,16 @@ def worst_cases(plan: Plan, tasks: Sequence[Task] | None, now: datetime) -> list
     cases, count = [], None if plan.job.entry.for_each else 1
     if tasks is not None:
         count = len(tasks)
-    for terms in plan.terms.values():
-        is_paid_model = terms.server == MODEL and not all(each.is_free for each in plan.models)
-        if terms.is_priced or is_paid_model:
-            declared = None
-            if plan.steps and tasks is not None:
-                declared = sum((_sum_of_steps(plan, task, terms) for task in tasks), ZERO)
-            per_run = max_per_run(terms, plan.budgets, declared, count)
-            per_month = max_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO
-            cases.append(
-                {"job": plan.job.name, "server": terms.server, "unit": terms.unit}
-                | {"per_run": per_run, "runs_per_month": runs, "per_month": per_month}
-            )
+    for terms in _paid_terms(plan):
+        declared = None
+        if plan.steps and tasks is not None:
+            declared = sum((_sum_of_steps(plan, task, terms) for task in tasks), ZERO)
+        per_run = max_per_run(terms, plan.budgets, declared, count)
+        per_month = max_per_month(terms, plan.budgets, per_run, runs) if runs else ZERO
+        cases.append(
+            {"job": plan.job.name, "server": terms.server, "unit": terms.unit}
+            | {"per_run": per_run, "runs_per_month": runs, "per_month": per_month}
+        )
     return cases
 
 
