@@ -24,6 +24,8 @@ class Standing(Struct):
     unit: str
     resets_at: _Time | None = None
     as_of: str = ""
+    seen_by: str = ""
+    """The job whose event gave these figures."""
 
     @property
     def share(self) -> Decimal:
@@ -43,24 +45,34 @@ class Budgets:
 
     def __init__(self) -> None:
         self._latest: dict[str, Standing] = {}
+        self._listed_at: dict[str, str] = {}
+        """By job, when a run's end last listed its budgets."""
 
     def add(self, events: Sequence[Event]) -> None:
         for event in events:
             if event.event == "run_finished" or event.event in _ALERTS:
                 for standing in _standings(event):
-                    self._keep(standing, event.timestamp)
+                    self._keep(standing, event)
 
     def standings(self, timestamp: str) -> list[Standing]:
-        """List the budgets, fullest first, and last those that had reset by the given time."""
-        return sorted(
-            self._latest.values(), key=lambda each: (each.has_reset_by(timestamp), -each.share)
-        )
+        """List the budgets, fullest first, and last those that had reset by the given time.
 
-    def _keep(self, standing: Standing, timestamp: str) -> None:
+        One that its job has since stopped listing was changed or removed, and is left out.
+        """
+        current = [
+            each
+            for each in self._latest.values()
+            if each.as_of >= self._listed_at.get(each.seen_by, "")
+        ]
+        return sorted(current, key=lambda each: (each.has_reset_by(timestamp), -each.share))
+
+    def _keep(self, standing: Standing, event: Event) -> None:
+        if event.event == "run_finished":
+            self._listed_at[event.job] = max(event.timestamp, self._listed_at.get(event.job, ""))
         known = self._latest.get(standing.budget)
-        if not known or known.as_of <= timestamp:
+        if not known or known.as_of <= event.timestamp:
             standing.spent, standing.spend_limit = sane(standing.spent), sane(standing.spend_limit)
-            standing.as_of = timestamp
+            standing.as_of, standing.seen_by = event.timestamp, event.job
             self._latest[standing.budget] = standing
 
 

@@ -16,7 +16,7 @@ from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.schema.config import ConfigEntry, Plugins
 from cron_runner.config.schema.jobs import Job, load_job, note_secret_urls
 from cron_runner.config.variables import Variables, names_in
-from cron_runner.spend.spelling import closest
+from cron_runner.spend.spelling import suggestion
 
 if TYPE_CHECKING:
     from cron_runner.config.catalog import Catalog
@@ -94,9 +94,8 @@ class Home:
         # Listing the folder is left for last: with a thousand jobs it is most of a small run.
         found = usual or self.job_files.get(name_or_path) or self.job_files.get(job_name(path.name))
         if not found:
-            nearest = closest(name_or_path, self.job_files)
-            remedy = f"did you mean '{nearest}'?" if nearest else "`cron-runner init DIR` makes one"
-            raise ConfigError.at(Place(path.parent), f"has no job '{name_or_path}'; {remedy}")
+            hint = suggestion(name_or_path, self.job_files) or "; `cron-runner init DIR` makes one"
+            raise ConfigError.at(Place(path.parent), f"has no job '{name_or_path}'{hint}")
         return self.load(found)
 
     def jobs(self) -> list[Job]:

@@ -21,6 +21,7 @@ from cron_runner.spend.calls import Call, Refusal
 from cron_runner.spend.gate import Gate
 from cron_runner.spend.json_values import look_up
 from cron_runner.spend.ledger import open_ledger
+from cron_runner.spend.spelling import suggestion
 from cron_runner.state.directory import StateDir
 from cron_runner.store.charges import Charges
 
@@ -57,8 +58,9 @@ async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]
     skipped = {**plan.skipped, **servers.failures}
     warnings = [f"'{name}' is skipped: {why}" for name, why in skipped.items()]
     warnings += [f"{name}/{tool} is left out: {why}" for name, tool, why in servers.left_out()]
-    for name, key, nearest in servers.unmatched_keys():
-        warnings.append(f"'{name}' has no tool '{key}'; did you mean `{nearest}`?")
+    for name, key, _ in servers.unmatched_keys():
+        hint = suggestion(key, servers.connections[name].listing.names)
+        warnings.append(f"'{name}' has no tool '{key}'{hint}")
     warnings += [warning for server in plan.servers.values() for warning in server.warnings]
     warnings += [f"{t.name} is refused: {t.rule.fault}" for t in servers.tools if t.rule.fault]
     return rows, [state.secrets.scrub(warning) for warning in warnings]

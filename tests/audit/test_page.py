@@ -121,6 +121,15 @@ def test_a_budget_has_its_latest_figures_from_any_event_and_says_as_of_when(home
     assert words(page, "top-budget") == f"Fullest budget 120% used {month}, as of 2027-01-01"
 
 
+def test_a_budget_that_was_raised_is_shown_once_at_its_new_limit(home):
+    for limit in 40, 400:
+        budgets = [{"server": "shop", "limit": limit, "per": "month"}]
+        home.job(steps=steps(*[IMAGE] * 3), budgets=budgets)
+        home.run()
+    [budget] = entries(home.cli("audit", "--format", "html").stdout, "budgets")
+    assert budget.startswith("400 credits per month on 'shop' for job 'job' 25% 100 of 400 credits")
+
+
 def test_a_real_refusal_by_a_budget_is_told_in_words(home):
     home.job(steps=steps(*[IMAGE] * 3), budgets=[{"server": "shop", "limit": 50, "per": "month"}])
     run_id = home.run().end["run_id"]

@@ -114,7 +114,7 @@ def test_list_and_next_tell_when_jobs_run(home):
 @pytest.mark.parametrize(
     ("command", "said"),
     [
-        ("run-job jbo", "did you mean 'job'"),
+        ("run-job jbo", "did you mean `job`"),
         ("run-job job --spend-limit shop", "SERVER=AMOUNT"),
         ("run-job job --spend-limit shoo=5", "no server 'shoo'"),
         ("run-job --continue ffff", "no run to continue"),
