@@ -99,7 +99,7 @@ def test_every_job_is_listed_and_each_cut_list_says_by_how_much(home):
 def test_a_budget_has_its_latest_figures_from_any_event_and_says_as_of_when(home):
     def alert(event, hours, figures, **fields):
         moment = START + timedelta(hours=hours)
-        return event_line(event, moment, "a", f"{event}{hours}", **figures, **fields)
+        return event_line(event, moment, "b", f"{event}{hours}", **figures, **fields)
 
     day, month = "5 USD per day for all jobs", "100 credits per month on 'shop' for job 'a'"
     february = datetime(2027, 2, 1, tzinfo=UTC)
