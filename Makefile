@@ -8,7 +8,7 @@ NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 NPM_AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
 NPM_INSTALL := npm install --no-audit --no-fund --ignore-scripts --loglevel error
 
-.PHONY: demo demo-agent test test-all lint chaos power-cuts bench npm-servers real-agents units
+.PHONY: demo demo-agent test test-all test-kubernetes lint chaos power-cuts bench npm-servers real-agents units
 
 # Exit code 3 says that a call was refused, which is what the demo is there to show.
 demo: .venv/.installed
@@ -22,6 +22,9 @@ test: .venv/.dev
 
 test-all: test
 	$(PYTEST) -m slow $(ARGS)
+
+test-kubernetes: .venv/.dev .cache/kubernetes/bin/kube-apiserver
+	KUBERNETES_PROGRAMS=$(CURDIR)/.cache/kubernetes/bin $(BIN)/pytest -q tests/deploy/test_kubernetes.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -57,6 +60,10 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ .venv/.installed
+
+.cache/kubernetes/bin/kube-apiserver:
+	micromamba create -y -q -p $(CURDIR)/.cache/kubernetes -c conda-forge \
+		kubernetes-server kubernetes-client etcd
 
 .cache/openai-agents/.installed: PEER := openai-agents==0.30.0
 .cache/pydantic-ai/.installed: PEER := 'pydantic-ai-slim[openai,mcp]'

@@ -55,7 +55,7 @@ def run_job(state: StateDir, job: Job, request: RunRequest) -> RunResult:
 
 
 def _claim(state: StateDir, job: Job, request: RunRequest, notifier: Notifier) -> Claim:
-    if any(abandoned(state.live)):
+    if not state.home.fault and any(abandoned(state.live)):
         from cron_runner.run.recovery import finish_killed_runs
 
         finish_killed_runs(state, request.listener, notifier)

@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from cron_runner import entry
-from cron_runner.config.home import Home, find_home
+from cron_runner.config.home import Home, find_home, job_name
+from cron_runner.config.salvage import LastGood, unattended_home
 from cron_runner.state.directory import StateDir
 
 
@@ -17,8 +18,10 @@ def home_path(job: str | None = None) -> Path:
 
 def open_home(job: str | None = None, *, require_jobs: bool = False) -> Home:
     """Read the home's config. From here on, its secrets are masked in the command's errors."""
-    home = Home(home_path(job))
-    click.get_current_context().meta["secrets"] = home.variables.secrets
+    context, path = click.get_current_context(), home_path(job)
+    is_timer = context.params.get("scheduled")
+    home = unattended_home(path, LastGood()) if is_timer else Home(path)
+    context.meta["secrets"] = home.variables.secrets
     if require_jobs:
         home.require_jobs_folder()
     return home
@@ -42,5 +45,5 @@ def existing_state() -> StateDir:
 
 def complete_job(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     with context:
-        files = (home_path() / "jobs").glob("*.y*ml")
-        return sorted(path.stem for path in files if path.stem.startswith(start))
+        names = (job_name(path.name) for path in (home_path() / "jobs").glob("*"))
+        return sorted(name for name in names if name and name.startswith(start))

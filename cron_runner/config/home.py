@@ -14,7 +14,7 @@ from cron_runner.config.parse.nodes import Node
 from cron_runner.config.parse.settings import validate_partly, without_foreign_keys
 from cron_runner.config.parse.values import COST_KEYS
 from cron_runner.config.schema.config import ConfigEntry, Plugins
-from cron_runner.config.schema.jobs import Job, load_job, note_secret_urls
+from cron_runner.config.schema.jobs import Job, JobEntry, load_job, note_secret_urls
 from cron_runner.config.variables import Variables, names_in
 from cron_runner.spend.spelling import closest
 
@@ -51,11 +51,14 @@ def _is_path(job: str) -> bool:
 class Home:
     """A home folder. Errors go in `problems`, unless they leave the state's place unknown."""
 
+    fault: ConfigError | None = None
+    """Why the home could not be opened. Only `salvage.unattended_home` returns such a one."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.variables = Variables(path)
         self.node = Node({}, Place(path / "config.yaml"))
-        if found := _yaml_files(path).get("config"):
+        if found := yaml_files(path).get("config"):
             if len(found) > 1:
                 raise _same_name_error(found)
             self.node = files.read(found[0])
@@ -68,7 +71,7 @@ class Home:
 
     @cached_property
     def job_files(self) -> dict[str, list[Path]]:
-        return _yaml_files(self.path / "jobs")
+        return yaml_files(self.path / "jobs")
 
     def forget_job_files(self) -> None:
         self.__dict__.pop("job_files", None)
@@ -88,7 +91,7 @@ class Home:
             path = Path(os.path.abspath(name_or_path))
             if not os.path.isfile(path):
                 raise ConfigError.at(Place(path), "there is no such job file; check the path")
-            return load_job(path, self.variables, self.zone)
+            return self.load([path])
         path = self.path / "jobs" / name_or_path
         usual = [each for suffix in _SUFFIXES if os.path.isfile(each := Path(f"{path}{suffix}"))]
         # Listing the folder is left for last: with a thousand jobs it is most of a small run.
@@ -111,13 +114,18 @@ class Home:
 
     def load(self, paths: list[Path]) -> Job:
         job = load_job(paths[0], self.variables, self.zone)
+        if _as_utf8(job.name) != job.name:
+            return _misnamed(job)
         if len(paths) > 1:
             job.problems.extend(_same_name_error(paths).problems)
         return job
 
+    def _named_state(self) -> Path:
+        return self.path / os.path.expanduser(self.entry.state_dir)
+
     def _find_state(self) -> Path:
         """Return the state folder, or raise if in doubt: a wrong one would reset every budget."""
-        node, folder = self.node["state_dir"], self.path / os.path.expanduser(self.entry.state_dir)
+        node, folder = self.node["state_dir"], self._named_state()
         if names_in(node):
             if "state_dir" not in self.entry.model_fields_set:
                 raise node.error("its variable is empty; set it to the state's folder")
@@ -147,10 +155,25 @@ def _host_zone(config: Node) -> tzinfo:
 def job_name(name: str) -> str:
     """Return the job that a file name stands for, or nothing for one such as an editor's backup."""
     stem, suffix = os.path.splitext(name)
-    return stem if suffix.lower() in _SUFFIXES and not name.startswith(".") else ""
+    return _as_utf8(stem) if suffix.lower() in _SUFFIXES and not name.startswith(".") else ""
 
 
-def _yaml_files(folder: Path) -> dict[str, list[Path]]:
+def _as_utf8(name: str) -> str:
+    """Escape the bytes of a file name that are not UTF-8, which no log or store would take."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _misnamed(job: Job) -> Job:
+    """Return a job that only fails, and that has nothing of its file but whom to tell."""
+    path = Path(_as_utf8(str(job.path)))
+    node = Node({}, Place(path))
+    kept = {key: getattr(job.entry, key) for key in ("enabled", "notify", "ping_url")}
+    problem = node.problem("its name is not UTF-8; rename the file")
+    entry = JobEntry().model_copy(update=kept)
+    return Job(path.stem, path, node, entry, [problem], job.zone)
+
+
+def yaml_files(folder: Path) -> dict[str, list[Path]]:
     try:
         names = sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):

@@ -19,9 +19,10 @@ REFERENCE = re.compile(r"\$\{(?:(?P<source>env|input):)?(?P<name>[\w./-]+)(?::-(
 class Variables:
     """Looks up variables in the environment, then systemd's credentials, then `.env`."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, dotenv: dict[str, str] | None = None) -> None:
+        """`dotenv` stands in for a `.env` that cannot be read."""
         self.dotenv_path = home / ".env"
-        self.dotenv = _read_dotenv(self.dotenv_path)
+        self.dotenv = _read_dotenv(self.dotenv_path) if dotenv is None else dotenv
         credentials = _read_credentials()
         self.secrets = Secrets()
         for name, value in (self.dotenv | credentials).items():
@@ -104,4 +105,5 @@ def _read_dotenv(path: Path) -> dict[str, str]:
 def _read_credentials() -> dict[str, str]:
     folder = os.environ.get("CREDENTIALS_DIRECTORY")
     files = Path(folder).glob("*") if folder else ()
-    return {file.name: read_text(file).rstrip("\r\n") for file in files}
+    # A Kubernetes Secret has folders beside its files.
+    return {file.name: read_text(file).rstrip("\r\n") for file in files if not file.is_dir()}

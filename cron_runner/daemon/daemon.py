@@ -4,9 +4,11 @@ import json
 import multiprocessing.connection
 import os
 import signal
+import socket
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from queue import SimpleQueue
 
 from apscheduler.executors.debug import DebugExecutor
@@ -22,12 +24,15 @@ from cron_runner.entry import open_state
 from cron_runner.log.events import Listener, timestamp
 from cron_runner.schedule.times import Schedule
 from cron_runner.state.directory import StateDir
+from cron_runner.state.volumes import require_lasting_state
 from cron_runner.store import slots
 from cron_runner.store.engine import StoreError
 
 POLL_SECONDS = 2
 RECHECK_SECONDS = 15 * 60
 CLOCK_STEP_SECONDS = 2
+STUCK_SECONDS = 60
+"""Longer than the loop can wait for a store that does not answer."""
 
 
 class _Trigger(BaseTrigger):  # type: ignore[misc]
@@ -48,6 +53,7 @@ class Daemon:
         self._due: SimpleQueue[str] = SimpleQueue()
         self._wakeup_reader, self._wakeup_writer = os.pipe()
         self._stop_requests = 0
+        self._turned_at = time.monotonic()
         self._clock_offset = time.time() - time.monotonic()
         self._next_recheck = time.monotonic() + RECHECK_SECONDS
         self._scheduler = BackgroundScheduler(
@@ -56,10 +62,13 @@ class Daemon:
             job_defaults={"misfire_grace_time": None, "coalesce": True},
         )
 
-    def serve(self, drain_seconds: float) -> None:
+    def serve(self, drain_seconds: float, monitor_socket: socket.socket | None = None) -> None:
         """Wake jobs until a stop signal, then give live runs `drain_seconds` to end."""
+        require_lasting_state(self._watch.home)
         with open_state(self._watch.home) as state:  # so that an unusable state fails now
             self._pool.queue_recovery(state.live)
+        if monitor_socket:
+            self._start_monitor(monitor_socket)
         os.set_blocking(self._wakeup_writer, False)
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, self._request_stop)
@@ -78,6 +87,17 @@ class Daemon:
         self._scheduler.shutdown()
         self._drain(drain_seconds)
 
+    def _start_monitor(self, listening: socket.socket) -> None:
+        from cron_runner.daemon.monitor import Monitor  # so prometheus-client loads only if used
+
+        report = partial(self._log, "serve_error")
+        Monitor(self._watch.home.path, self._is_alive, report).start(listening)
+        host, port = listening.getsockname()[:2]
+        self._log("serve_listening", f"/metrics and /healthz are on {host}, port {port}")
+
+    def _is_alive(self) -> bool:
+        return time.monotonic() - self._turned_at < STUCK_SECONDS
+
     def _drain(self, seconds: float) -> None:
         self._log("serve_draining", f"{len(self._pool.sentinels)} runs have {seconds:g} s to end")
         deadline, has_interrupted = time.monotonic() + seconds, False
@@ -86,14 +106,15 @@ class Daemon:
             if not has_interrupted and (self._stop_requests > 1 or time.monotonic() >= deadline):
                 self._pool.interrupt()
                 has_interrupted = True
-            self._pool.start_waiting()
+            self._pool.start_waiting(self._watch.last_good)
             if not self._pool.sentinels:
                 return
             self._start_and_wait(0.5)
 
     def _start_and_wait(self, seconds: float) -> None:
+        self._turned_at = time.monotonic()
         try:
-            self._pool.start_waiting()
+            self._pool.start_waiting(self._watch.last_good)
         except (OSError, EOFError) as error:  # it stays in the queue
             self._log("serve_error", f"a run cannot be started: {error}")
         waited_on = [self._wakeup_reader, *self._pool.sentinels]

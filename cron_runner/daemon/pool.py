@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError
-from cron_runner.config.home import Home
+from cron_runner.config.salvage import LastGood, unattended_home
 from cron_runner.config.schema.jobs import Job
 from cron_runner.entry import notifier_for, open_state, run_job
 from cron_runner.log.events import Listener
@@ -88,12 +88,12 @@ class Pool:
                 if name and code:
                     self.queue_recovery(live)
 
-    def start_waiting(self) -> None:
+    def start_waiting(self, last_good: LastGood) -> None:
         for name, wakeup in list(self._waiting.items()):
             queued = time.monotonic() - wakeup.not_before
             has_room = name is None or len(self._running) < self._size
             if has_room and queued >= 0 and name not in self._running:
-                arguments = self._home, name, timedelta(seconds=queued), self._listener
+                arguments = self._home, name, timedelta(seconds=queued), self._listener, last_good
                 process = self._context.Process(target=wake, args=arguments)
                 process.start()
                 # A run's own watchdog acts first. This is for one that is frozen whole.
@@ -105,14 +105,18 @@ class Pool:
 BUSY_EXIT_CODE = 76
 
 
-def wake(home_path: Path, name: str | None, queued: timedelta, listener: Listener) -> None:
+def wake(
+    home_path: Path, name: str | None, queued: timedelta, listener: Listener, last_good: LastGood
+) -> None:
     """Run a job's due slot or, with no name, finish the runs that were killed."""
     os.setsid()  # a Ctrl-C is for the daemon, which then drains
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
-        home = Home(home_path)
+        home = unattended_home(home_path, last_good)
         with open_state(home) as state:
             if name is None:
+                if home.fault:  # the store is unknown, so this is left to a later run
+                    return
                 with notifier_for(state) as notifier:
                     finish_killed_runs(state, listener, notifier)
                 return

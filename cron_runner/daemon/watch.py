@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cron_runner.config.home import Home, job_name
+from cron_runner.config.salvage import LastGood
 
 _SETTLE_NS = 300_000_000
 
@@ -15,6 +16,7 @@ _Stamps = dict[str, tuple[int, int, int]]
 class Watch:
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.last_good = LastGood.of(home)
         self._shared = self._shared_stamps()
         self._jobs: _Stamps = {}
 
@@ -28,6 +30,8 @@ class Watch:
         if shared != self._shared:
             self._shared = shared
             self.home = Home(self.home.path)
+            if not self.home.problems:
+                self.last_good = LastGood.of(self.home)
             self.forget()
         if jobs == self._jobs:
             return set()

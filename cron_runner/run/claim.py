@@ -16,6 +16,7 @@ from cron_runner.schedule.slots import Due
 from cron_runner.spend.calls import Approver
 from cron_runner.state.directory import StateDir
 from cron_runner.state.pid_file import PidFile, RunInfo
+from cron_runner.state.volumes import require_lasting_state
 from cron_runner.store import pauses, runs, slots
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
@@ -23,6 +24,8 @@ from cron_runner.store.runs import RunState
 
 if TYPE_CHECKING:
     from cron_runner.endpoints.mcp_stdio import StdioClient
+
+_NOTHING_DUE = RunResult("skipped", "no slot is due")
 
 
 class RunRequest(Struct, frozen=True):
@@ -62,6 +65,14 @@ class Claim(Struct, frozen=True):
 def make_claim(state: StateDir, job: Job, request: RunRequest) -> Claim:
     """Take the job's slot and lock, or say why the run is skipped."""
     claim = Claim()
+    if fault := state.home.fault:  # which store is the right one is unknown, so no slot is taken
+        if not (job.schedule or job.is_unreadable):
+            return replace(claim, result=_NOTHING_DUE, should_log=False)
+        return replace(claim, result=_config_failure(fault))
+    try:
+        require_lasting_state(state.home)
+    except ConfigError as error:
+        return replace(claim, result=_config_failure(error))
     try:
         with state.replay.transaction():
             now = datetime.now(UTC)
@@ -71,6 +82,7 @@ def make_claim(state: StateDir, job: Job, request: RunRequest) -> Claim:
                 if continues:
                     require_latest(state.store, continues)
                 runs.begin(state.store, claim.run_id, job.name, continues, now)
+                state.store.show_alive(claim.run_id)
             if claim.should_log:  # before the commit, so that no slot is claimed without a trace
                 day, pid = f"{now:%F}", os.getpid()
                 info = RunInfo(claim.run_id, str(job.path), request.trigger, day, pid)
@@ -90,14 +102,17 @@ def require_latest(store: Store, run_id: str) -> None:
         raise ConfigError.in_option("--continue", message)
 
 
+def _config_failure(error: ConfigError) -> RunResult:
+    return RunResult("failed", str(error), is_config_error=True)
+
+
 def _decide(store: Store, job: Job, request: RunRequest, now: datetime) -> Claim:
     found = slots.wake_up(store, job, now, request.queued) if request.is_scheduled else Due()
     paused = pauses.why_paused(store, job.name)
     is_stale = _mark_stale_timer(store, job, request.timer_key)
     claim = Claim(due=Due(found.slot) if paused else found, has_stale_timer=is_stale)
     if request.is_scheduled and not found.slot and not job.is_unreadable:
-        result = RunResult("skipped", "no slot is due")
-        claim = replace(claim, result=result, should_log=is_stale or bool(claim.due))
+        claim = replace(claim, result=_NOTHING_DUE, should_log=is_stale or bool(claim.due))
     elif paused:
         claim = replace(claim, result=RunResult("skipped", f"paused: {paused}"))
     elif not job.is_gate and not store.try_lock(job.name):

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from cron_runner.config.schema.jobs import load_job
 from cron_runner.log.events import Listener, LogError
 from cron_runner.log.search import events_of
 from cron_runner.notify.notifier import Notifier
@@ -22,7 +21,7 @@ def finish_killed_runs(state: StateDir, listener: Listener, notifier: Notifier) 
     """Log `run_finished` for each run whose process has gone, and send its notice."""
     for pid_file in abandoned(state.live):
         info = pid_file.info
-        job = load_job(Path(info.job_path), state.home.variables, state.home.zone)
+        job = state.home.load([Path(info.job_path)])
         events = events_of(state.logs, info.run_id, since_day=info.day)
         request, claim = RunRequest(listener, info.trigger), Claim(info.run_id, pid_file=pid_file)
         run = Run(state, job, request, claim, notifier, events)

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from cron_runner.spend.amounts import ZERO, plain
 from cron_runner.spend.budgets import Budget, BudgetStatus, Period
 from cron_runner.spend.terms import MODEL
+from cron_runner.store import runs
 from cron_runner.store.database import Store
 from cron_runner.store.items import CurrentItem
 
@@ -28,6 +29,8 @@ UsdRate = Callable[[str, str], Decimal]
 """Gives today's `usd_per_unit` for a job and a server, or 0."""
 
 MAX_UNTALLIED_ROWS = 8
+MAX_ROWS_BEHIND = 1000
+"""For the metrics, which should seldom take the store's lock."""
 
 _CHAIN_TALLY_LIFE = timedelta(days=1)
 
@@ -80,6 +83,18 @@ def spent_since(store: Store, start: datetime, job: str | None, server: str) -> 
         yield Row(moment, kind, owner, server, Decimal(cost), in_usd, run_id, seq)
 
 
+def newest_id(store: Store) -> int:
+    return int(store.value("SELECT coalesce(max(id), 0) FROM charges"))
+
+
+def save_tally(store: Store, key: str, tally: Struct, ends_at: float) -> None:
+    store.run(
+        "INSERT INTO tallies VALUES (?, ?, ?) "
+        "ON CONFLICT (key) DO UPDATE SET tally = excluded.tally",
+        *(key, msgspec.json.encode(tally).decode(), ends_at),
+    )
+
+
 def forget_tallies(store: Store, before: datetime) -> None:
     store.run("DELETE FROM tallies WHERE ends_at < ?", before.timestamp())
 
@@ -111,17 +126,24 @@ class Charges(Struct):
             return BudgetStatus(budget, self._spent_on_item(budget, self.item), None)
         period = budget.period(now)
         key = _key(budget, period or self.chain)
-        saved = self.store.value("SELECT tally FROM tallies WHERE key = ?", key)
-        tally = _decode_tally(saved) if saved else _Tally()
-        newest = self.store.value("SELECT coalesce(max(id), 0) FROM charges")
+        tally, newest = self._saved(key), newest_id(self.store)
         if untallied := newest - tally.through:
             self._count(tally, budget, period, newest)
         if save and untallied > MAX_UNTALLIED_ROWS:
-            self._save(key, tally, period.end if period else now + _CHAIN_TALLY_LIFE)
+            ends_at = period.end if period else now + _CHAIN_TALLY_LIFE
+            save_tally(self.store, key, tally, ends_at.timestamp())
         spent = tally.spent
         for job, servers in tally.unrated.items():
             spent += sum(cost * self.usd_rate(job, server) for server, cost in servers.items())
         return BudgetStatus(budget, spent, period, tally.granted, tally.adjusted)
+
+    def standing_kept_up(self, budget: Budget, now: datetime) -> BudgetStatus:
+        """Total a budget for one who asks often. Its tally is saved once it is far behind."""
+        tally = self._saved(_key(budget, budget.period(now) or self.chain))
+        if newest_id(self.store) - tally.through <= MAX_ROWS_BEHIND:
+            return self.standing(budget, now)
+        with self.store.transaction():  # as runs will trust this tally
+            return self.standing(budget, now, save=True)
 
     def settled(self, budget: Budget, now: datetime) -> BudgetStatus:
         """Total a budget's period, less what other runs only hold."""
@@ -134,13 +156,17 @@ class Charges(Struct):
             return ZERO
         holds = self.store.rows(
             # A settlement has the time of its charge, so a row that is alone at its time is open.
-            "SELECT min(job), at, min(cost) FROM charges WHERE server = ? AND chain IN"
+            "SELECT chain, min(job), at, min(cost) FROM charges WHERE server = ? AND chain IN"
             " (SELECT chain FROM runs WHERE status = 'running' AND chain <> ?)"
             " GROUP BY chain, at HAVING count(*) = 1",
             *(MODEL, self.chain),
         )
-        start = period.start.timestamp()
-        held = (cost for job, at, cost in holds if budget.job in (None, job) and at >= start)
+        start, live = period.start.timestamp(), runs.live_chains(self.store) if holds else ()
+        held = (
+            cost
+            for chain, job, at, cost in holds
+            if chain in live and budget.job in (None, job) and at >= start
+        )
         return sum(map(Decimal, held), ZERO)
 
     def by_server(self) -> dict[str, Decimal]:
@@ -193,12 +219,9 @@ class Charges(Struct):
                 servers[server] = servers.get(server, ZERO) + Decimal(cost)
         tally.through = newest
 
-    def _save(self, key: str, tally: _Tally, ends_at: datetime) -> None:
-        self.store.run(
-            "INSERT INTO tallies VALUES (?, ?, ?) "
-            "ON CONFLICT (key) DO UPDATE SET tally = excluded.tally",
-            *(key, msgspec.json.encode(tally).decode(), ends_at.timestamp()),
-        )
+    def _saved(self, key: str) -> _Tally:
+        saved = self.store.value("SELECT tally FROM tallies WHERE key = ?", key)
+        return _decode_tally(saved) if saved else _Tally()
 
 
 @lru_cache

@@ -6,7 +6,7 @@ transaction takes no lock, and never waits for one. A lost connection is made ag
 
 import fcntl
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +34,7 @@ class Store:
         self._in_transaction = False
         self._lock_file: IO[bytes] | None = None
         self._locked_job: str | None = None
+        self._live_run: str | None = None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -105,6 +106,17 @@ class Store:
             self._lock_file.close()
         self._locked_job = self._lock_file = None
 
+    def show_alive(self, run_id: str) -> None:
+        """Show other hosts that a run is going on, until `close` or the death of this process."""
+        with self.transaction():
+            self._engine.show_alive(run_id)
+        self._live_run = run_id
+
+    def alive_among(self, run_ids: Collection[str]) -> set[str]:
+        """Leave out the runs that are known to be dead, such as that of a pod that was killed."""
+        with self._errors_explained():
+            return self._when_connected(lambda: self._engine.alive_among(run_ids))
+
     def verify(self) -> None:
         """Read the whole store, and raise `StoreDamaged` if it is corrupt."""
         with self._errors_explained():
@@ -116,6 +128,7 @@ class Store:
         return self._engine.set_aside()
 
     def close(self) -> None:
+        self._live_run = None
         self.unlock()
         if "_engine" in vars(self):
             self._engine.close()
@@ -165,6 +178,8 @@ class Store:
             self._engine.begin()
             with self._committing():
                 tables.make_current(self._engine)
+        if self._live_run:
+            self._engine.show_alive(self._live_run)
         if self._locked_job and not self._lock_again(self._locked_job):
             self._locked_job, self.has_lost_lock = None, True
         self._is_ready = True

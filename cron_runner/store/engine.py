@@ -1,6 +1,6 @@
 """The little that differs between SQLite and PostgreSQL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 WAIT_SECONDS = 20
@@ -60,6 +60,14 @@ class Engine(Protocol):
     def try_lock(self, job: str) -> bool:
         """Take a job's lock against other hosts. It lasts as long as the connection."""
         return True
+
+    def show_alive(self, run_id: str) -> None:
+        """Show other hosts that a run is going on, for as long as the connection lasts."""
+        return None
+
+    def alive_among(self, run_ids: Collection[str]) -> set[str]:
+        """Return the runs that may be alive. With one host, pid files find those that are not."""
+        return set(run_ids)
 
     def unlock(self) -> None:
         return None

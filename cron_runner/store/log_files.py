@@ -10,7 +10,7 @@ import socket
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,9 @@ from cron_runner.store.database import Store
 _CHECKED_BYTES = 256
 MAX_BYTES = MAX_LINE_BYTES
 """Read in one transaction, so that a long replay does not keep other runs out."""
+
+_HOST_LIFE = timedelta(days=35)
+"""A host with no newer log is forgotten. If it comes back, it reads its log again."""
 
 _POSITIONS = """
     SELECT file, position, checksum, newest_charge > (SELECT coalesce(max(id), 0) FROM charges)
@@ -45,6 +48,7 @@ class LogFiles:
         self._store = store
         self._folder = folder
         self._host = f"{socket.gethostname()}:{os.fsencode(folder)!r}"
+        self._is_new_host = False
         self.caught_up_at: tuple[str, int] | None = None
         """Today's file and the position in it, when the store last had the whole log."""
 
@@ -61,6 +65,7 @@ class LogFiles:
         if any(has_lost_rows for *_, has_lost_rows in rows):
             return None
         known = {name: Position(offset, checksum) for name, offset, checksum, _ in rows}
+        self._is_new_host = not known
         found, today = [], _todays_file()
         for path in day_files(self._folder):
             position = known.get(path.name, Position())
@@ -101,6 +106,9 @@ class LogFiles:
             return False
 
     def save(self, part: Part) -> None:
+        if self._is_new_host:  # as each pod is, so the rows would only ever grow
+            self._forget_old_hosts()
+            self._is_new_host = False
         self._store.run(
             "INSERT INTO log_positions "
             "VALUES (?, ?, ?, ?, (SELECT coalesce(max(id), 0) FROM charges)) "
@@ -119,6 +127,13 @@ class LogFiles:
         with self._store.transaction():
             self._store.run("DELETE FROM log_positions")
             self._store.run("DELETE FROM tallies")
+
+    def _forget_old_hosts(self) -> None:
+        self._store.run(
+            "DELETE FROM log_positions WHERE host IN "
+            "(SELECT host FROM log_positions GROUP BY host HAVING max(file) < ?)",
+            f"{datetime.now(UTC) - _HOST_LIFE:%F}",
+        )
 
 
 def _todays_file() -> str:

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -22,6 +22,9 @@ _SESSION = f"""
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SET idle_in_transaction_session_timeout = '{WAIT_SECONDS}s';
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'
+"""
+_HELD_LOCKS = """
+    SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory'
 """
 
 
@@ -71,6 +74,13 @@ class Postgres(Engine):
     def try_lock(self, job: str) -> bool:
         [(locked,)] = self.execute("SELECT pg_try_advisory_lock(?)", [_key(f"job {job}")])
         return bool(locked)
+
+    def show_alive(self, run_id: str) -> None:
+        self.execute("SELECT pg_advisory_lock_shared(?)", [_key(f"run {run_id}")])
+
+    def alive_among(self, run_ids: Collection[str]) -> set[str]:
+        held = {key for (key,) in self.execute(_HELD_LOCKS)}
+        return {run_id for run_id in run_ids if _key(f"run {run_id}") in held}
 
     def unlock(self) -> None:
         self.execute("SELECT pg_advisory_unlock_all()")

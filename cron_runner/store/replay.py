@@ -18,7 +18,7 @@ from cron_runner.log.reader import Head, Spend, decode_lines, is_sane
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.terms import MODEL
 from cron_runner.spend.totals import UNMETERED
-from cron_runner.store import charges, items, pauses, runs, slots
+from cron_runner.store import charges, items, pauses, runs, slots, totals
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
 from cron_runner.store.log_files import MAX_BYTES, LogFiles, Part
@@ -28,7 +28,7 @@ _KINDS: dict[str, charges.Kind] = {
     "call_settled": "settlement",
     "budget_granted": "grant",
 }
-_FOLLOWED = {*_KINDS, "run_started", "run_finished", "job_paused", "job_unpaused"}
+_FOLLOWED = {*_KINDS, "call_refused", "run_started", "run_finished", "job_paused", "job_unpaused"}
 _FOLLOWED_IN_AN_ITEM = {
     "item_started",
     "item_finished",
@@ -167,6 +167,9 @@ class Replay:
                     charges.note_spender(store, job, server, account.unit, event.at)
             case "call_settled" if event.reason and event.server:  # an adjustment
                 charges.note_spender(store, job, event.server, event.unit, event.at)
+            case "call_refused" if event.server:
+                if store.mark(f"{event.run_id} {event.seq}"):
+                    totals.count_refusal(store, job, event.server, event.reason)
             case "job_paused" if event.reason:
                 if store.mark(f"{event.run_id} {event.seq}"):
                     pauses.pause(store, job, event.reason)

@@ -3,10 +3,13 @@
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cron_runner.store.database import Store
 
 RUNNING = "running"
+GOOD = ("ok", "skipped")
+"""A run that began and was then skipped had nothing to do."""
 MAX_ANSWER_LENGTH = 100_000
 
 
@@ -63,7 +66,25 @@ def predecessor_of(store: Store, run_id: str) -> str | None:
 
 
 def latest(store: Store, job: str) -> RunState | None:
-    return next(iter(_select(store, "job = ? ORDER BY started_at DESC LIMIT 1", job)), None)
+    """Return a job's latest run. One whose host died without ending it is `interrupted`."""
+    run = next(iter(_select(store, "job = ? ORDER BY started_at DESC LIMIT 1", job)), None)
+    if not run or run.status != RUNNING or store.alive_among([run.run_id]):
+        return run
+    [run] = _select(store, "run_id = ?", run.run_id)  # it may have ended just now
+    return replace(run, status="interrupted") if run.status == RUNNING else run
+
+
+def last_success(store: Store, job: str) -> datetime | None:
+    """Return when the job's latest good run started."""
+    sql = f"SELECT max(started_at) FROM runs WHERE job = ? AND status IN {GOOD}"
+    started_at = store.value(sql, job)
+    return datetime.fromtimestamp(started_at, UTC) if started_at else None
+
+
+def live_chains(store: Store) -> set[str]:
+    """Return the chains that have a run going on, on a host that is still there."""
+    chains = dict(store.rows("SELECT run_id, chain FROM runs WHERE status = 'running'"))
+    return {chains[run_id] for run_id in store.alive_among(chains)}
 
 
 def last_answers(store: Store, job: str, count: int) -> list[RunState]:

@@ -44,6 +44,15 @@ def pending(store: Store, job: Job, now: datetime, queued: timedelta) -> Due:
     )
 
 
+def owed_since(store: Store, job: Job) -> datetime:
+    """Return from when a job's slots are owed, even if it was never woken for this schedule."""
+    rows = store.rows(_PROGRESS, job.name)
+    known, since, _ = rows[0] if rows else (None, 0, 0)
+    if known != str(job.schedule):
+        since = max(since, job.edited_at)
+    return datetime.fromtimestamp(since, UTC)
+
+
 def claim(store: Store, job: Job, found: Due, now: datetime) -> None:
     """Mark what is due as handled. Call this in the transaction that found it."""
     if found.slot:

@@ -38,6 +38,9 @@ _COLUMNS = {
         run_id TEXT, item TEXT, call_id TEXT, name TEXT NOT NULL, fingerprint TEXT NOT NULL,
         step TEXT, is_paid INTEGER NOT NULL, is_unknown INTEGER NOT NULL,
         PRIMARY KEY (run_id, item, call_id)""",
+    "refusals": """
+        job TEXT, server TEXT, reason TEXT, total BIGINT NOT NULL,
+        PRIMARY KEY (job, server, reason)""",
     "marks": "key TEXT PRIMARY KEY",
     "settings": "key TEXT PRIMARY KEY, value TEXT NOT NULL",
 }
@@ -47,6 +50,7 @@ _INDEXES = [
     "INDEX IF NOT EXISTS charges_by_item ON charges (run_id, item) WHERE item IS NOT NULL",
     "INDEX IF NOT EXISTS items_by_batch ON items (batch, key, status)",
     "INDEX IF NOT EXISTS runs_by_job ON runs (job, started_at)",
+    "INDEX IF NOT EXISTS good_runs ON runs (job, started_at) WHERE status IN ('ok', 'skipped')",
     "INDEX IF NOT EXISTS live_runs ON runs (chain) WHERE status = 'running'",
 ]
 # Each goes to the next format, apart from its new tables and indexes.

@@ -12,6 +12,7 @@ from cron_runner.store import charges, runs
 from cron_runner.store.charges import Charges, Row
 from cron_runner.store.database import Store
 from cron_runner.store.engine import StoreError
+from tests.rig.home import wait_for
 
 NOON = datetime(2027, 1, 2, 12, tzinfo=UTC)
 TERMS = {
@@ -65,12 +66,25 @@ def test_a_tally_is_the_sum_of_its_periods_rows_however_often_they_are_added(sto
 
 def test_another_runs_open_hold_is_spent_but_not_settled(store):
     runs.begin(store, "theirs", "a", None, NOON)
+    store.show_alive("theirs")
     ours = charges_of(store, "ours")
     charges.add(store, [row(2, "a", MODEL, Decimal("0.9"), run_id="theirs")])
     assert ours.standing(BUDGETS[0], NOON).spent == Decimal("0.9")
     assert ours.settled(BUDGETS[0], NOON).spent == 0
     charges.add(store, [row(4, "a", MODEL, Decimal("-0.8"), "settlement", run_id="theirs")])
     assert ours.settled(BUDGETS[0], NOON).spent == Decimal("0.1")
+
+
+def test_the_hold_of_a_run_whose_host_died_is_spent_and_no_longer_waited_for(tmp_path, postgres):
+    url = postgres.new_database()
+    with closing(Store(tmp_path, url)) as store:
+        with closing(Store(tmp_path, url)) as theirs:
+            runs.begin(theirs, "theirs", "a", None, NOON)
+            theirs.show_alive("theirs")
+            charges.add(theirs, [row(2, "a", MODEL, Decimal("0.9"), run_id="theirs")])
+            assert charges_of(store).held_by_others(BUDGETS[0], NOON) == Decimal("0.9")
+        wait_for(lambda: not charges_of(store).held_by_others(BUDGETS[0], NOON))
+        assert charges_of(store).settled(BUDGETS[0], NOON).spent == Decimal("0.9")
 
 
 def test_a_store_from_a_newer_release_is_left_alone(store):

@@ -1,0 +1,5 @@
+mcp_servers: [renders]
+steps:
+  - {tool: renders/create_image, arguments: {prompt: dawn}}
+schedule: "0 9 * * *"
+timeout: 30m
