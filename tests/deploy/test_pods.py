@@ -69,6 +69,8 @@ def test_twenty_runners_run_each_slot_once_and_stay_inside_a_shared_budget(
         )
         ran = [each["job"] for pod in pods for each in pod.logged("run_started") if each["limits"]]
         assert sorted(ran) == jobs and codes[75] == 16
+        # The job's lock kept most of those out. Only the claimed slot stops one that comes late.
+        assert new_pod().run("a", "--scheduled").code == 75
         for pod in pods:
             shutil.rmtree(pod.path)
         return Counter(each["arguments"]["prompt"] for each in home.bill[billed:])
