@@ -8,7 +8,8 @@ NPM_SERVERS := @modelcontextprotocol/server-everything@2026.8.31 \
 NPM_AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
 NPM_INSTALL := npm install --no-audit --no-fund --ignore-scripts --loglevel error
 
-.PHONY: demo demo-agent test test-all test-kubernetes lint chaos power-cuts bench npm-servers real-agents units
+.PHONY: demo demo-agent test test-all test-kubernetes lint chaos power-cuts bench
+.PHONY: npm-servers real-agents units
 
 # Exit code 3 says that a call was refused, which is what the demo is there to show.
 demo: .venv/.installed

@@ -16,12 +16,13 @@ def home_path(job: str | None = None) -> Path:
     return find_home(click.get_current_context().meta.get("home"), job)
 
 
-def open_home(job: str | None = None, *, require_jobs: bool = False) -> Home:
+def open_home(
+    job: str | None = None, *, require_jobs: bool = False, is_unattended: bool = False
+) -> Home:
     """Read the home's config. From here on, its secrets are masked in the command's errors."""
-    context, path = click.get_current_context(), home_path(job)
-    is_timer = context.params.get("scheduled")
-    home = unattended_home(path, LastGood()) if is_timer else Home(path)
-    context.meta["secrets"] = home.variables.secrets
+    path = home_path(job)
+    home = unattended_home(path, LastGood()) if is_unattended else Home(path)
+    click.get_current_context().meta["secrets"] = home.variables.secrets
     if require_jobs:
         home.require_jobs_folder()
     return home

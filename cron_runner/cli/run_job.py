@@ -103,7 +103,7 @@ def command(
     )
     if scheduled:
         request = replace(request, trigger="timer", timer_key=os.environ.get("CRON_RUNNER_TIMER"))
-    home = open_home(name)
+    home = open_home(name, is_unattended=scheduled)
     job = home.job(name) if name else None  # a mistyped name must not make a state
     with entry.open_state(home) as state:
         if continues:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -30,7 +30,7 @@ class Head(msgspec.Struct, gc=False):
     timestamp: str
     job: str
     run_id: str
-    seq: int
+    seq: Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 
 class Spend(msgspec.Struct):

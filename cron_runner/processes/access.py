@@ -15,6 +15,9 @@ from cron_runner.processes.group import StartError, find_command, own_script_fol
 from cron_runner.processes.landlock import Access
 from cron_runner.processes.sandbox import UNAVAILABLE, Sandbox, is_available
 
+_SCRIPT_FOLDERS = ("scripts", "bin")
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl")
+
 
 def require_startable(plan: Plan) -> None:
     """Raise `ConfigError` for an agent that is missing, or that this kernel cannot contain."""
@@ -42,6 +45,7 @@ def sandbox_for(home: Home, plan: Plan, files: Iterable[Path] = ()) -> Sandbox:
     # A job's folder is closed to other jobs, or they could plant code for its servers to run.
     writable += [each.cwd for each in programs if each.cwd.parent == work.parent]
     read_only = [work.parent, home.path / "plugins", *home.catalog.packages, *_installation()]
+    read_only += _scripts(home.path)
     access = {_entry_path(path): Access.WRITE for path in writable}
     for paths, level in (read_only, Access.READ), (_hidden(home, plan), Access.NONE):
         for path in filter(os.path.lexists, paths):  # a link, and what it leads to
@@ -73,6 +77,14 @@ def _hidden(home: Home, plan: Plan) -> Iterator[Path]:
     for server in plan.servers.values():
         keys = [*server.entry.client_cert[:2], server.entry.client_key]
         yield from map(server.path, filter(None, keys))
+
+
+def _scripts(home: Path) -> Iterator[Path]:
+    """The home's scripts, which any job's `precheck` or `verify` may run outside the sandbox."""
+    for path in home.glob("*"):
+        is_program = path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)
+        if path.name in _SCRIPT_FOLDERS or (is_program and path.is_file()):
+            yield path
 
 
 def _installation() -> Iterator[Path]:

@@ -22,8 +22,8 @@ def hint_for_call(program: Program, message: str, *, is_sandboxed: bool) -> str 
         place = f"`mcp_servers.{program.name}` in the job or config.yaml"
         return (
             f"The sandbox may be why: '{program.name}' cannot read the home's keys, jobs or state, "
-            "nor make anything new directly in the home or a folder above it. Make the folder "
-            "that it needs beforehand, or add the line `sandbox: false` under "
+            "change its scripts, or make anything new directly in it or a folder above it. Make "
+            "the folder that it needs beforehand, or add the line `sandbox: false` under "
             f"{place if isinstance(program, Server) else '`agent`'}."
         )
     has_own_folder = program.entry.cwd is None

@@ -8,6 +8,7 @@ USD = "USD"
 
 # Together these keep every sum inside the 28 digits that `decimal` holds exactly.
 TOO_LARGE = Decimal(10) ** 15
+TOO_MANY_TOKENS = 10**12
 MAX_PLACES = 12
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from cron_runner.spend.amounts import TOO_MANY_TOKENS
 from cron_runner.spend.json_values import look_up
 
 STANDARD_MODES = {
@@ -143,7 +144,8 @@ def caches_for_an_hour(request: Mapping[str, Any]) -> bool:
 def uncapped_thinking_tokens(request: Mapping[str, Any]) -> int:
     """The tokens of a thinking budget that some providers count apart from the cap."""
     budgets = (look_up(request, field) for field in _THINKING_BUDGETS)
-    return sum(budget for budget in budgets if type(budget) is int and budget > 0)
+    total = sum(budget for budget in budgets if type(budget) is int and budget > 0)
+    return min(total, TOO_MANY_TOKENS)
 
 
 def _parts(request: Mapping[str, Any]) -> Iterator[tuple[Path, Mapping[str, Any]]]:

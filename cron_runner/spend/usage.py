@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cron_runner.spend.amounts import TOO_MANY_TOKENS
 from cron_runner.spend.json_values import amount_at, look_up
 from cron_runner.spend.surcharges import modes_in
 from cron_runner.spend.tokens import Modes, Usage
@@ -136,7 +137,7 @@ def _billed(usage: Any) -> Decimal | None:
 
 
 def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 10**12
+    return type(value) is int and 0 <= value < TOO_MANY_TOKENS
 
 
 def _types(items: Any) -> list[Any]:

@@ -204,6 +204,8 @@ def _row(event: _Event) -> charges.Row | None:
     if event.event == "call_charged" and not amount:
         return None
     usd = amount if event.server == MODEL else event.usd
+    if usd is not None and not is_sane(usd):
+        usd = None  # so today's rate counts
     kind, server = _KINDS[event.event], event.server or ""
     if kind == "settlement" and event.reason:
         kind = "adjustment"

@@ -149,7 +149,7 @@ def test_show_gives_a_run_as_a_receipt(home):
     run_id = home.run().end["run_id"]
     assert run_id[:8] in home.cli("runs").stdout
     shown = home.cli("show", run_id[:5]).stdout
-    assert re.findall(r"shop/create_image +20 +(\d+) +credits +(.*)", shown) == [
+    assert re.findall(r"shop/create_image +20 +(\d+) +credits +(\S+(?: \S+)?)", shown) == [
         *[(str(total), "ok") for total in range(20, 101, 20)],
         ("100", "refused: spend_limit"),
     ]

@@ -1,6 +1,7 @@
 """The log is the record: no loss of the store loses spend, counts it twice, or repeats a slot."""
 
 import gzip
+import json
 import os
 import shlex
 import shutil
@@ -163,6 +164,21 @@ def test_a_damaged_store_fails_check_and_recover_rebuilds_it(home):
     assert home.cli("check").code == 0
     assert home.run().code == 3
     assert len(home.bill) == 5
+
+
+@pytest.mark.parametrize(("damage", "usd"), [({"usd": "NaN"}, 2), ({"seq": 10**30}, 1)], ids=str)
+def test_a_damaged_event_does_not_keep_the_store_from_being_rebuilt(home, damage, usd):
+    shop = home.vendor(usd_per_unit=0.05)
+    under_budget(home, {"limit": 5, "per": "month"}, shop=shop, state_dir="damaged")
+    buying(home, IMAGE, IMAGE)
+    home.run()
+    [log] = home.path.glob("damaged/audit/*")
+    events = [json.loads(line) for line in log.read_text().splitlines()]
+    next(each for each in events if each["event"] == "call_charged").update(damage)
+    log.write_text("".join(json.dumps(each) + "\n" for each in events))
+    for path in home.path.glob("damaged/store.sqlite*"):
+        path.unlink()
+    assert used(home) == [usd]
 
 
 def test_a_log_cut_back_by_a_power_cut_is_followed_as_it_grows_again(home):

@@ -221,6 +221,8 @@ def furnish(home):
     readable = [
         write_package(home) / "mcp.json",
         home.write("work/other/server.py", "pass\n"),
+        home.write("precheck.sh", "ls\n"),
+        home.write("scripts/list-items", "ls\n"),
         home.write("../site/a_dependency.py", "pass\n"),
         top / "site/cron_runner/spend/gate.py",
     ]
