@@ -21,6 +21,8 @@ def main_run_job() -> NoReturn:
 
 
 def main() -> NoReturn:
+    if sys.argv[1:2] in (["gate"], ["prices"]):  # they start servers, as a run does
+        _shorten_start_up()
     from cron_runner.cli.root import command
 
     _exit_with(command)

@@ -125,6 +125,8 @@ class Home:
     def _find_state(self) -> Path:
         """Return the state folder, or raise if in doubt: a wrong one would reset every budget."""
         node, folder = self.node["state_dir"], self._named_state()
+        if (shown := _as_utf8(str(folder))) != str(folder):
+            raise ConfigError.at(Place(Path(shown)), "this path is not UTF-8; rename the folder")
         if names_in(node):
             if "state_dir" not in self.entry.model_fields_set:
                 raise node.error("its variable is empty; set it to the state's folder")

@@ -1,6 +1,7 @@
 """Files that break while nobody is watching."""
 
 import os
+import shutil
 from datetime import UTC, datetime
 
 import pytest
@@ -106,3 +107,11 @@ def test_a_job_with_a_latin_1_name_alone_has_an_error(home, web, tmp_path):
     assert home.run(path).code == 2
     assert [each["error"] for each in home.logged("run_finished", job=shown)] == [error] * 2
     assert len(home.bill) == 1
+
+
+def test_a_home_with_a_latin_1_name_is_told_to_be_renamed(home, tmp_path):
+    home.job(steps=steps(IMAGE))
+    renamed = shutil.copytree(home.path, tmp_path / os.fsdecode(b"caf\xe9"))
+    run = home.run("job", "--home", str(renamed))
+    assert run.code == 2
+    assert "caf\\xe9/state: this path is not UTF-8; rename the folder" in run.stderr

@@ -138,6 +138,7 @@ def test_a_wrong_command_line_gets_a_remedy(home, command, said):
     "command",
     [
         "run-job --help",
+        "cron-runner --help",
         "run-job job --scheduled",
         "cron-runner check",
         "cron-runner audit",
