@@ -1,7 +1,5 @@
 """The promises that hold however a run ends."""
 
-import fcntl
-import os
 import resource
 import signal
 import sqlite3
@@ -130,13 +128,12 @@ def test_a_server_that_stops_reading_cannot_hang_a_call(home, scripted):
 
 @pytest.mark.slow
 def test_the_deadline_ends_a_run_whose_loop_is_blocked(home):
-    home.job(shop=home.vendor(spend_limit=0), steps=steps(*[IMAGE] * 100), timeout=15)
-    unread, stderr = os.pipe()
-    fcntl.fcntl(stderr, fcntl.F_SETPIPE_SZ, 4096)
-    assert home.start("job", stderr=stderr).wait(90) == 1
-    os.close(unread), os.close(stderr)
+    """Saving the answer blocks, as on a disk that hangs, because its file is a named pipe."""
+    make_pipe = "get_status", {"shell": f"cd {home.path}/state/runs/* && mkfifo answer.txt"}
+    home.job(shop=home.vendor(sandbox=False), steps=steps(IMAGE, make_pipe), timeout=15)
+    assert home.start("job").wait(90) == 1
     wait_for(lambda: not home.leftovers())
-    assert 0 < len(home.bill) < 100
+    next(home.path.glob("state/runs/*/answer.txt")).unlink()
     assert not home.logged("run_finished")  # which a loop that was not blocked would have written
     home.cli("recover")
     assert [each["status"] for each in home.logged("run_finished")] == ["timed_out"]

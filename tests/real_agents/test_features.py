@@ -37,7 +37,7 @@ def test_a_call_in_flight_when_codex_exits_is_settled(agent, upstream, home):
     sent = shell(f"until [ -s {home.bill_path} ]; do sleep 0.05; done")
     agent.job(upstream([("exec", script)], [sent], "Done."), model=CODE_MODE)
     runner = home.start("job")
-    wait_for(lambda: home.bill and not list(home.path.glob("state/runs/*/agent")))
+    wait_for(lambda: home.bill and not list(home.path.glob("state/runs/*/agent/*")))
     home.release()
     outcome = home.finish(runner)
     assert outcome.end["status"] == "ok"
