@@ -185,7 +185,7 @@ class Receipt:
 
     def _charge(self, event: Fields) -> None:
         self.ledger.setdefault(event["server"], _account(event))
-        self._count(event)
+        self._count(event["server"], event)
         line = self._add_line(event, "unknown")
         self.in_flight[event["call_id"]] = self._charged[event["call_id"]] = line
         if event.get("unlisted"):
@@ -202,15 +202,15 @@ class Receipt:
             self.calls.append(line)
 
     def _settle(self, line: Line, event: Fields) -> None:
-        self._count(event)
+        self._count(line.server, event)
         line.cost += event["cost"]
         line.total += event["cost"]
         if line.usd is not None:
             line.usd += _usd(event) or ZERO
 
-    def _count(self, event: Fields) -> None:
-        self.ledger[event["server"]].spent += event["cost"]
-        self.total.add(event["server"], Decimal(event["cost"]), event["unit"], _usd(event))
+    def _count(self, server: str, event: Fields) -> None:
+        self.ledger[server].spent += event["cost"]
+        self.total.add(server, Decimal(event["cost"]), event["unit"], _usd(event))
 
     def _finish(self, event: Fields) -> None:
         self.end = event

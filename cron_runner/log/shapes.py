@@ -17,6 +17,7 @@ _Time = Annotated[datetime, Meta(tz=True)]
 class _Event(Struct, kw_only=True):
     v: int
     event: str
+    level: str
     timestamp: _Time
     job: str
     run_id: str
@@ -57,6 +58,10 @@ class _RunFinished(_Event, kw_only=True):
     duration_ms: _Count = 0
     unconverted: list[str] = []
 
+    def __post_init__(self) -> None:
+        if not self.spend.keys() >= set(self.unconverted):
+            raise ValueError("it names a server that has no spend")
+
 
 class _Call(_Event, kw_only=True):
     server: str
@@ -67,13 +72,17 @@ class _Call(_Event, kw_only=True):
 class _Priced(_Call, kw_only=True):
     cost: _Amount
     unit: str
-    spend_limit: _Amount | None = None
     pricing: str = ""
     reason: str = ""
 
 
+class _Charged(_Priced, kw_only=True):
+    spend_limit: _Amount | None
+
+
 class _Refused(_Priced, kw_only=True):
     reason: str
+    spend_limit: _Amount | None = None
     price: _Amount = 0
     budgets: list[_Room] = []
 
@@ -126,7 +135,7 @@ class _Warning(_Event, kw_only=True):
 _SHAPES: dict[str, type[_Event]] = {
     "run_started": _RunStarted,
     "run_finished": _RunFinished,
-    "call_charged": _Priced,
+    "call_charged": _Charged,
     "call_settled": _Priced,
     "call_refused": _Refused,
     "call_finished": _CallFinished,

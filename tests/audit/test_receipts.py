@@ -100,6 +100,8 @@ def test_a_pause_outside_any_run_is_shown_as_no_run(home):
         ("call_charged", {"cost": "NaN"}),
         ("call_charged", {"usd": 1e308}),
         ("call_charged", {"tool": None}),
+        ("call_settled", {"server": "another"}),
+        ("run_finished", {"unconverted": ["another"]}),
         ("call_finished", {"duration_ms": "x"}),
         ("run_finished", {"status": {}}),
         ("run_finished", {"spend": {"meshy": {"spent": True}}}),

@@ -19,7 +19,8 @@ def whole_events(home):
     for log in home.path.glob("state/audit/*"):
         for piece in log.read_text().split('{"v":1,"event"')[1:]:
             with suppress(ValueError):
-                events.append(json.loads('{"v":1,"event"' + piece))
+                # What follows an event may be the first few bytes of a torn one.
+                events.append(json.JSONDecoder().raw_decode('{"v":1,"event"' + piece)[0])
     return events
 
 
