@@ -5,6 +5,8 @@ import importlib
 import logging
 import mimetypes
 import signal
+import sys
+from types import TracebackType
 
 import apprise
 
@@ -25,6 +27,14 @@ _LAZILY_IMPORTED = (
     "httpcore2",
 )
 
+
+def _report(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Leave quietly if the daemon was killed while it asked for a run."""
+    if kind is not EOFError:
+        sys.__excepthook__(kind, error, trace)
+
+
+sys.excepthook = _report
 logging.disable()
 logging.captureWarnings(True)
 signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it leaves when the daemon and its runs have

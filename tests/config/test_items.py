@@ -82,7 +82,7 @@ def test_a_name_holds_no_secret_and_still_tells_items_apart(home):
         ("a.csv", "a\nMüller\n".encode("cp1252"), "a.csv:2: is not UTF-8"),
         ("a.xlsx", b"PK", "save it as CSV"),
         ("a.json", '{"items": []}', "holds no list"),
-        ("a.json", '[\n"a",\n]', "a.json:3: is not JSON"),
+        ("a.json", '[\n"a",\n"b",]', "a.json:3: is not JSON"),
         ("a.json", "[" * 100_000, "too large"),
         ("a.json", '["\\ud83d"]', "item 1"),
         ("a.jsonl", '"a"\nb\n', "a.jsonl:2: is not JSON"),

@@ -54,6 +54,7 @@ def in_memory(home, stack):
     return stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
 
 
+@pytest.mark.slow
 def test_no_command_spends_and_each_names_the_remedy(home, in_memory):
     home.config(state_dir=in_memory)
     outcomes = [

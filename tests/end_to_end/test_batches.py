@@ -80,6 +80,7 @@ def test_a_finished_list_is_skipped_and_only_a_new_or_forgotten_item_is_bought(h
     assert bought(home) == ["item 1", "item 2", "item 3", "item 1"]
 
 
+@pytest.mark.slow
 def test_a_lost_store_forgets_neither_a_finished_item_nor_a_redo(home):
     wanted(home, 2, steps=BUY)
     home.run()
@@ -154,6 +155,7 @@ def test_an_agent_for_each_of_many_items_uses_up_no_descriptors(home):
 
 
 @pytest.mark.parametrize("fault", ["error", "die"])
+@pytest.mark.slow
 def test_a_failing_item_stops_no_other_and_is_set_aside_after_three_runs(home, web, fault):
     hook = web()
     rows = [{"id": "a", "fault": ""}, {"id": "b", "fault": fault}, {"id": "c", "fault": ""}]

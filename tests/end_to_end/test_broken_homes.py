@@ -66,6 +66,7 @@ def test_a_mended_home_runs_the_slot_and_a_disabled_job_stays_quiet(home, told):
     ("name", "text"),
     [(".env", "all 'is lost"), ("config.yaml", "notify: ["), ("config.yaml", "notify: {url: x}")],
 )
+@pytest.mark.slow
 def test_the_daemon_tells_the_urls_that_it_knew_before(home, told, name, text):
     notices, pings = told
     daemon = home.serve()

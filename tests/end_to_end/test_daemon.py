@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -39,6 +41,7 @@ def test_two_daemons_a_timer_and_a_restart_run_a_slot_once(home, store_keys):
     assert len(home.logged("run_started")) == 1
 
 
+@pytest.mark.slow
 def test_runs_past_the_cap_queue_and_a_bad_file_stops_no_other(home):
     home.write("jobs/bad.yaml", "prompt: [")
     for number in range(6):
@@ -58,6 +61,7 @@ def test_runs_past_the_cap_queue_and_a_bad_file_stops_no_other(home):
     assert "bad.yaml" in errors[0]["message"]
 
 
+@pytest.mark.slow
 def test_added_edited_and_removed_jobs_are_picked_up(home, tmp_path):
     """A removed job that is still woken logs nothing, so the test counts the daemon's workers."""
 
@@ -136,3 +140,18 @@ def test_the_daemon_notices_a_suspend(home, set_clock):
     stop(daemon)
     assert len(home.bill) == 1, news(home)
     assert [each["slot"][11:16] for each in home.logged("slot_missed")] == ["03:00", "04:00"]
+
+
+def test_a_daemon_that_dies_as_it_asks_for_a_run_leaves_no_traceback(home):
+    """The moment is too short to hit with a kill, so this connects and hangs up as one would."""
+    script = """
+import os, socket
+from multiprocessing import forkserver
+forkserver.set_forkserver_preload(["cron_runner.daemon.warm"])
+forkserver.ensure_running()
+with socket.socket(socket.AF_UNIX) as daemon:
+    daemon.connect(forkserver._forkserver._forkserver_address)
+os.waitpid(forkserver._forkserver._forkserver_pid, 0)
+"""
+    outcome = home.finish(home.spawn(sys.executable, "-c", script, stderr=subprocess.PIPE))
+    assert (outcome.code, outcome.stderr) == (0, "")

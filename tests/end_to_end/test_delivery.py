@@ -62,6 +62,7 @@ def test_a_notice_and_a_ping_that_fail_once_are_tried_again(home, scripted, web)
     assert [each.path for each in check.received] == ["/id/start", "/id/start", "/id"]
 
 
+@pytest.mark.slow
 def test_a_notice_that_cannot_be_sent_waits_for_a_later_run_even_at_a_new_url(home, scripted, web):
     down, up = web(lambda _: (503, {})), web()
     answering(home, scripted, "The report.", f"json://{down.address}/hook-secret")

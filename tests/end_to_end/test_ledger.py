@@ -331,6 +331,7 @@ def test_a_grant_raises_only_its_own_budgets_until_they_reset(home, set_clock):
 
 
 @pytest.mark.parametrize("renamed", ["job", "server"])
+@pytest.mark.slow
 def test_spend_under_an_old_name_is_reported_with_the_adjust_that_carries_it(home, renamed):
     def write(job, server):
         for path in home.path.glob("jobs/*"):

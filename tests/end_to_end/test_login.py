@@ -43,6 +43,7 @@ def hold_refresh(issuer, hook):
     return reached, release
 
 
+@pytest.mark.slow
 def test_a_login_from_start_to_logout(home, issuer, shop, scripted):
     model = scripted([image(then="expire"), image(n=2)], "Done.")
     home.job(shop=shop.entry(), model=model.entry())

@@ -78,6 +78,7 @@ def test_the_answer_decides_the_status(home, scripted, answer, code):
     [((500, {"error": {"message": "oops"}}), 60), pytest.param(HANG, 4, marks=pytest.mark.slow)],
     ids=["HTTP 500", "no answer"],
 )
+@pytest.mark.slow
 def test_an_endpoint_that_keeps_failing_gets_four_tries(home, scripted, fault, timeout):
     model = scripted("Never said.", faults=itertools.repeat(fault))
     home.job(model=model.entry(timeout=timeout))

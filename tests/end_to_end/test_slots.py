@@ -98,6 +98,7 @@ def test_a_job_paused_while_it_runs_makes_no_further_paid_call(home):
     assert home.run().code == 75
 
 
+@pytest.mark.slow
 def test_slots_inside_a_pause_are_neither_caught_up_nor_missed(home, wake, set_clock):
     home.job(steps=steps(IMAGE), schedule="0 * * * *")
     wake("02:30")
@@ -189,6 +190,7 @@ def test_verify_reads_the_answer_in_the_runs_folder(home, scripted):
         assert home.run().code == code
 
 
+@pytest.mark.slow
 def test_good_answers_join_later_prompts_and_outlive_keep_runs(home, scripted):
     home.config(keep_runs="1s")
     home.job(
@@ -207,6 +209,7 @@ def test_good_answers_join_later_prompts_and_outlive_keep_runs(home, scripted):
     assert [folder.exists() for folder in folders] == [False, True, False, False]
 
 
+@pytest.mark.slow
 def test_a_repeated_failure_is_sent_once_and_another_one_is_news(home, web):
     hook = web()
     home.config(notify={"urls": [f"json://{hook.address}"], "when": "failed"})
