@@ -145,13 +145,14 @@ def test_the_daemon_notices_a_suspend(home, set_clock):
 def test_a_daemon_that_dies_as_it_asks_for_a_run_leaves_no_traceback(home):
     """The moment is too short to hit with a kill, so this connects and hangs up as one would."""
     script = """
-import os, socket
+import socket
 from multiprocessing import forkserver
 forkserver.set_forkserver_preload(["cron_runner.daemon.warm"])
 forkserver.ensure_running()
 with socket.socket(socket.AF_UNIX) as daemon:
     daemon.connect(forkserver._forkserver._forkserver_address)
-os.waitpid(forkserver._forkserver._forkserver_pid, 0)
+    daemon.shutdown(socket.SHUT_WR)
+    daemon.recv(1)
 """
     outcome = home.finish(home.spawn(sys.executable, "-c", script, stderr=subprocess.PIPE))
     assert (outcome.code, outcome.stderr) == (0, "")
