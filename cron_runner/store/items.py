@@ -158,9 +158,10 @@ def unknown_calls(store: Store, batch: str) -> dict[str, list[str]]:
 
 
 def is_taken_over(store: Store, item: CurrentItem) -> bool:
-    """Whether a run that this one does not know of has worked on the item."""
-    sql = "SELECT run_id FROM items WHERE batch = ? AND key = ? AND status <> 'forgotten'"
-    return any(run_id not in item.run_ids for (run_id,) in store.rows(sql, item.batch, item.key))
+    """Whether an unknown run has worked on the item, or a killed one's log now shows it as done."""
+    sql = "SELECT run_id, status FROM items WHERE batch = ? AND key = ? AND status <> 'forgotten'"
+    attempts = store.rows(sql, item.batch, item.key)
+    return any(run_id not in item.run_ids or status == "done" for run_id, status in attempts)
 
 
 def has_unfinished(store: Store, run_id: str) -> bool:

@@ -45,7 +45,9 @@ def backlog_soak(seed, postgres, hosts, items=200, limit_for=40):
                 home.write("wanted.txt", "".join(f"item{n}\n" for n in range(items)))
                 home.job(shop=shop, for_each={"file": "wanted.txt", "once": True}, **task)
             counts.update(_play(homes, chance, most_calls=len(SIDES) * limit_for))
-            found.update(_breaches(homes, counts, len(SIDES) * limit_for))
+            found.update(broken := _breaches(homes, counts, len(SIDES) * limit_for))
+            if any(broken.values()):
+                print(f"A batch broke {+Counter(broken)}; see {folder.rename(f'{folder}-kept')}")
     return counts, found
 
 

@@ -3,9 +3,10 @@
 import json
 import os
 import pty
+import sqlite3
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -294,3 +295,23 @@ def test_check_counts_the_items_in_the_worst_case(home):
         each["job"]: each["per_run"] for each in home.cli("check", "--json").json["worst_cases"]
     }
     assert cases == {"steps": 120, "model": 150, "unknown": None}
+
+
+def test_an_item_that_a_late_log_shows_as_done_is_not_bought_again(home):
+    """A host killed just after an item tells the store on its next wake-up, in another's run."""
+
+    def set_status(status):
+        with closing(sqlite3.connect(home.path / "state/store.sqlite")) as store, store:
+            store.execute("UPDATE items SET status = ? WHERE name = 'late'", [status])
+
+    home.job(for_each=["late"], once=True, steps=steps(image(prompt="{{ item }}")))
+    home.run()
+    set_status("running")
+    held = home.held_call(prompt="{{ item }}")
+    home.job(for_each=["first", "late"], once=True, steps=steps(held))
+    process = home.start("job")
+    wait_for(lambda: len(home.bill) == 2)
+    set_status("done")
+    home.release()
+    assert home.finish(process).end["status"] == "interrupted"
+    assert [line["arguments"]["prompt"] for line in home.bill] == ["late", "first"]
