@@ -8,6 +8,11 @@ _LONG_NAME = 7
 _MAX_LISTED = 10
 
 
+def folded(name: str) -> str:
+    """Give `disabledTools` and `disabled_tools` one form."""
+    return re.sub("[-_ ]", "", name.lower())
+
+
 def is_near_miss(name: str, *others: str) -> bool:
     """Whether the name is within two edits of any of the others, ignoring case.
 
@@ -44,7 +49,7 @@ def _is_typo(name: str, other: str) -> bool:
     """Allow one slip, or two in a long name. Case and separators do not count."""
     if name.rpartition("/")[0] == other.rpartition("/")[0]:  # a shared SERVER/ is no likeness
         name, other = name.rpartition("/")[2], other.rpartition("/")[2]
-    name, other = (re.sub("[-_ ]", "", each.lower()) for each in (name, other))
+    name, other = folded(name), folded(other)
     edits = 2 if max(len(name), len(other)) >= _LONG_NAME else 1
     return _within(name, other, edits, swaps=True)
 

@@ -87,6 +87,11 @@ def newest_id(store: Store) -> int:
     return int(store.value("SELECT coalesce(max(id), 0) FROM charges"))
 
 
+def saved_tally(store: Store, key: str) -> str | None:
+    saved: str | None = store.value("SELECT tally FROM tallies WHERE key = ?", key)
+    return saved
+
+
 def save_tally(store: Store, key: str, tally: Struct, ends_at: float) -> None:
     store.run(
         "INSERT INTO tallies VALUES (?, ?, ?) "
@@ -220,7 +225,7 @@ class Charges(Struct):
         tally.through = newest
 
     def _saved(self, key: str) -> _Tally:
-        saved = self.store.value("SELECT tally FROM tallies WHERE key = ?", key)
+        saved = saved_tally(self.store, key)
         return _decode_tally(saved) if saved else _Tally()
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 import msgspec
 
 from cron_runner.spend.amounts import ZERO
-from cron_runner.store.charges import MAX_ROWS_BEHIND, newest_id, save_tally
+from cron_runner.store.charges import MAX_ROWS_BEHIND, newest_id, save_tally, saved_tally
 from cron_runner.store.database import Store
 
 _KEY = "all spend"
@@ -25,7 +25,7 @@ class _Tally(msgspec.Struct):
 
 def tally_spend(store: Store) -> dict[str, dict[str, Total]]:
     """Return all spend by job and server, and save it if that took many rows to count."""
-    saved = store.value("SELECT tally FROM tallies WHERE key = ?", _KEY)
+    saved = saved_tally(store, _KEY)
     tally = msgspec.json.decode(saved, type=_Tally) if saved else _Tally()
     newest = newest_id(store)
     is_far_behind = newest - tally.through > MAX_ROWS_BEHIND

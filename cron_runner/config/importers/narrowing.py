@@ -9,6 +9,7 @@ import re
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.schema.servers import Restriction, ServerEntry
+from cron_runner.spend.spelling import folded
 
 # Keys are in the form that `folded` gives.
 _ONLY_TOOLS = {"includetools", "enabledtools", "allowedtools"}
@@ -101,11 +102,6 @@ def is_true(node: Node) -> bool:
     if node.fault or word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise node.error(node.fault or "write true or false")
     return word in ("true", "yes", "on", "1")
-
-
-def folded(key: str) -> str:
-    """Give `disabledTools` and `disabled_tools` one form."""
-    return re.sub("[-_ ]", "", key.lower())
 
 
 def refuse_if_suspect(node: Node, name: str, suspicion: re.Match[str] | None) -> None:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from cron_runner.config.importers.narrowing import (
     NARROWING_WORDS,
     NOT_TOOLS,
-    folded,
     is_true,
     listed_names,
     name_in,
@@ -22,6 +21,7 @@ from cron_runner.config.importers.narrowing import (
 from cron_runner.config.parse.nodes import Node
 from cron_runner.config.resolve.layers import Layer
 from cron_runner.config.schema.servers import Restriction
+from cron_runner.spend.spelling import folded
 
 # Each setting goes by its dotted path, in the form that `folded` gives.
 _ONLY_SERVERS = {"mcp.allowed", "allowmcpservers", "allowedmcpservers"}
