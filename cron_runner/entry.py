@@ -95,13 +95,18 @@ def _become(uid: int, gid: int, folder: Path) -> None:
         raise ConfigError.at(Place(folder), message)
 
 
+def freeze_imports() -> None:
+    """Keep the collector off what was imported: it lives until the end, and forks share it."""
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
+
+
 def _collecting_garbage_again(listener: Listener) -> Listener:
     """Wrap a listener so that the first call, which comes after the imports, starts collection."""
 
     def listen(event: Fields, line: bytes) -> None:
         if event["event"] == "call_charged" and gc.get_threshold()[0] != _GC_THRESHOLD:
-            gc.freeze()  # what was imported lives until the end
-            gc.set_threshold(_GC_THRESHOLD)
+            freeze_imports()
         listener(event, line)
 
     return listen

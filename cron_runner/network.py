@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import cache
 
 import httpx2
 
@@ -32,5 +33,10 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 def tls_for(url: str, *, verify: bool = True) -> ssl.SSLContext:
     """Make a client's TLS context. Loading the CAs is slow, so plain HTTP gets none."""
     if url.lower().startswith("http:"):
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return _unused_context()
     return httpx2.create_ssl_context(verify=verify)
+
+
+@cache
+def _unused_context() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

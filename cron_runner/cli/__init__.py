@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from types import ModuleType
 from typing import NoReturn
 
 import click
@@ -29,12 +30,14 @@ def main() -> NoReturn:
 
 
 def _shorten_start_up() -> None:
-    """Importing is most of a short run. Each of these takes a tenth or more off one."""
+    """Importing is most of a short run. Together these take a third off one."""
     gc.set_threshold(1_000_000)  # imports make no garbage; `entry` sets it back at the first call
     from pydantic import BaseModel, TypeAdapter
 
     BaseModel.model_config["defer_build"] = True  # mcp has hundreds of models; a run uses a dozen
     TypeAdapter._defer_build = True  # type: ignore[assignment,method-assign]
+    loader = sys.modules["pydantic.plugin._loader"] = ModuleType("no_plugins")
+    vars(loader)["get_plugins"] = tuple  # they are off, but the real one imports importlib.metadata
     for package in "mcp", "mcp.client":  # whose __init__ imports the whole server side too
         spec = importlib.util.find_spec(package)
         assert spec

@@ -74,6 +74,7 @@ class Daemon:
             signal.signal(number, self._request_stop)
         self._scheduler.start()
         self._poll()
+        self._pool.preload(self._watch.home, self._jobs.values())
         self._log("serve_started", f"{len(self._scheduler.get_jobs())} jobs are scheduled")
         next_poll = 0.0
         while not self._stop_requests:

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from cron_runner.config.errors import ConfigError
+from cron_runner.config.home import Home
 from cron_runner.config.salvage import LastGood, unattended_home
 from cron_runner.config.schema.jobs import Job
 from cron_runner.entry import notifier_for, open_state, run_job
@@ -21,6 +23,7 @@ from cron_runner.run.claim import RunRequest
 from cron_runner.run.recovery import finish_killed_runs
 from cron_runner.state.pid_file import GRACE_SECONDS, abandoned, note_timeout
 
+BUSY_EXIT_CODE = 76
 BUSY_RETRY_SECONDS = 15
 _RECOVERY_SECONDS = 60
 
@@ -47,7 +50,18 @@ class Pool:
         self._running: dict[str | None, _Running] = {}
         os.environ["PYTHONSAFEPATH"] = "1"  # or the fork server would import from our folder
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["cron_runner.daemon.warm", listener.__module__])
+
+    def preload(self, home: Home, jobs: Iterable[Job]) -> None:
+        """Choose what the fork server imports. A run imports for itself what a later edit needs.
+
+        Each fork pays for all that is loaded, so the large modules come only if they are used.
+        """
+        modules = [self._listener.__module__]
+        if home.entry.store:
+            modules.append("cron_runner.store.postgres")
+        if home.entry.notify or any(job.entry.notify for job in jobs):
+            modules.append("cron_runner.daemon.warm_apprise")
+        self._context.set_forkserver_preload([*modules, "cron_runner.daemon.warm"])
 
     @property
     def sentinels(self) -> list[int]:
@@ -100,9 +114,6 @@ class Pool:
                 deadline = time.monotonic() + wakeup.timeout + GRACE_SECONDS + 5
                 self._running[name] = _Running(process, wakeup.timeout, deadline)
                 del self._waiting[name]
-
-
-BUSY_EXIT_CODE = 76
 
 
 def wake(

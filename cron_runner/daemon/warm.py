@@ -1,6 +1,5 @@
 """Imported once, by the process from which the daemon forks its runs, so that they start warm."""
 
-import gc
 import importlib
 import logging
 import mimetypes
@@ -8,13 +7,14 @@ import signal
 import sys
 from types import TracebackType
 
-import apprise
+from genai_prices.data_snapshot import get_snapshot
 
-from cron_runner.config.resolve.price_list import listed_tariff, seller_at
+from cron_runner.config.resolve.price_list import seller_at
 from cron_runner.config.schema.config import ConfigEntry
 from cron_runner.config.schema.jobs import JobEntry
 from cron_runner.config.schema.model import ModelEntry
 from cron_runner.config.schema.servers import AgentEntry, ServerEntry
+from cron_runner.entry import freeze_imports
 from cron_runner.network import tls_for
 
 _LAZILY_IMPORTED = (
@@ -25,6 +25,7 @@ _LAZILY_IMPORTED = (
     "cron_runner.run.execute",
     "dotenv.parser",
     "httpcore2",
+    "pkgutil",
 )
 
 
@@ -44,6 +45,7 @@ for settings in ConfigEntry, JobEntry, ModelEntry, ServerEntry, AgentEntry:
     settings.model_rebuild()
 tls_for("http:")  # which sets OpenSSL up
 mimetypes.init()
-listed_tariff("", seller_at(""))  # which loads the list, and compiles its patterns
-apprise.Apprise().add("json://localhost")  # which loads its plugins, and sends nothing
-gc.freeze()  # so that the collector does not touch, and so copy, the shared pages
+seller_at("")  # which loads the price list. A search that finds nothing compiles every pattern.
+for provider in get_snapshot().providers:
+    provider.find_model("")
+freeze_imports()

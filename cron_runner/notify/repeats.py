@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 QUIET_SECONDS = 6 * 3600
@@ -27,7 +27,9 @@ class Repeats:
         self._stamp(topic, text).write_text(str(time.time()))
 
     def forget(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for stamp in self._folder.glob("*"):
+            with suppress(OSError):
+                stamp.unlink()
 
     def _stamp(self, topic: str, text: str) -> Path:
         """Return a failure's file. Two are the same if they differ only in numbers and ids."""

@@ -6,7 +6,6 @@ one that it read. Either way it reads again from the start, which does no harm.
 """
 
 import os
-import socket
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -47,7 +46,7 @@ class LogFiles:
     def __init__(self, store: Store, folder: Path) -> None:
         self._store = store
         self._folder = folder
-        self._host = f"{socket.gethostname()}:{os.fsencode(folder)!r}"
+        self._host = f"{os.uname().nodename}:{os.fsencode(folder)!r}"
         self._is_new_host = False
         self.caught_up_at: tuple[str, int] | None = None
         """Today's file and the position in it, when the store last had the whole log."""
