@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.benchmarks import batches, gateways, reports, runs, sandbox, scale, scheduling
 from tests.benchmarks.measure import Score
-from tests.rig.home import Home
+from tests.rig.home import ROOT, Home
 
 PARTS = {
     "runs": runs,
@@ -19,12 +19,16 @@ PARTS = {
     "scale": scale,
 }
 
+# /tmp may be in memory, where a flush is free, and each entry in it costs the sandbox a rule.
+HOMES = ROOT / ".cache/homes"
+
+HOMES.mkdir(parents=True, exist_ok=True)
 score = Score()
 print("| What | Measured | Result |\n|---|---|---|")
 with ExitStack() as stack:
 
     def new_home():
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=HOMES)))
         return stack.enter_context(closing(Home(folder)))
 
     for name in sys.argv[1:] or PARTS:

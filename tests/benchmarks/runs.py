@@ -69,7 +69,7 @@ def benchmark(new_home, score):
         with scripted(turns, width) as model:
             under_two_budgets(home, model)
             ours = partial(billed, home, turns * width, SCRIPTS / "run-job", "job")
-            costs = in_turns(5, **{"run-job": ours}, **peer_runners(home, model, turns * width))
+            costs = in_turns(9, **{"run-job": ours}, **peer_runners(home, model, turns * width))
         figures = ", ".join(f"{runner} {cost.seconds:.2f} s" for runner, cost in costs.items())
         score.note(
             name,

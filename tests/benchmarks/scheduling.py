@@ -36,7 +36,7 @@ def a_burst_of_jobs(home, score, count=200):
     """The CPU of both sides includes the server's."""
     with scripted(5) as model:
         under_two_budgets(home, model)
-        peers = in_turns(3, **peer_runners(home, model, 5))
+        peers = in_turns(5, **peer_runners(home, model, 5))
         home.job("warm-up", mcp_servers=["shop"], schedule=datetime.now(UTC).isoformat())
         daemon = started_daemon(home)
         wait_slowly_for(lambda: finished(home))
@@ -93,7 +93,7 @@ def an_idle_daemon(home, score, seconds=20):
 def a_wakeup(home, score):
     home.job(steps=steps(IMAGE), schedule="0 0 29 2 *")
     run = partial(measure, home, SCRIPTS / "run-job", "job")
-    costs = in_turns(9, idle=partial(run, "--scheduled", code=75), real=run)
+    costs = in_turns(31, idle=partial(run, "--scheduled", code=75), real=run)
     figures = f"{costs['idle'].seconds:.2f} s, a one-step run {costs['real'].seconds:.2f} s"
     score.note(
         "A wake-up with nothing due",
