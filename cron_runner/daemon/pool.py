@@ -49,6 +49,7 @@ class Pool:
         self._waiting: dict[str | None, _Wakeup] = {}
         self._running: dict[str | None, _Running] = {}
         os.environ["PYTHONSAFEPATH"] = "1"  # or the fork server would import from our folder
+        vars(sys.modules["__main__"]).pop("__file__", None)  # or each run would execute it again
         self._context = multiprocessing.get_context("forkserver")
 
     def preload(self, home: Home, jobs: Iterable[Job]) -> None:

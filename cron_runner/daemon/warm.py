@@ -25,7 +25,6 @@ _LAZILY_IMPORTED = (
     "cron_runner.run.execute",
     "dotenv.parser",
     "httpcore2",
-    "pkgutil",
 )
 
 

@@ -35,11 +35,12 @@ def open_log(
 
 def _flush_names(path: Path) -> None:
     """Make the names in a folder survive a power cut."""
-    file = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(file)
-    finally:
-        os.close(file)
+    with suppress(PermissionError):  # and so it is not ours to have made
+        file = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(file)
+        finally:
+            os.close(file)
 
 
 class Log(structlog.BoundLoggerBase):
@@ -142,9 +143,11 @@ class _DayFile:
     def __init__(self, path: str) -> None:
         self.path = path
         self._file = open(path, "a+b", buffering=0, opener=partial(os.open, mode=0o600))  # noqa: SIM115
-        self._inode = os.fstat(self._file.fileno()).st_ino
-        self._own_end = 0
-        self._unflushed_folders = list(Path(path).parents[:3])  # they may be as new as the file
+        status = os.fstat(self._file.fileno())
+        self._inode, self._own_end = status.st_ino, 0
+        if not status.st_size:  # before the first line, so that no later writer needs to
+            for folder in Path(path).parents[:3]:  # they may be as new as the file
+                _flush_names(folder)
 
     def append(self, line: bytes) -> bool:
         """Return False, with nothing written, if the path no longer leads to this file."""
@@ -173,7 +176,3 @@ class _DayFile:
 
     def flush(self) -> None:
         os.fsync(self._file.fileno())
-        while self._unflushed_folders:
-            with suppress(PermissionError):  # and so it is not ours to have made
-                _flush_names(self._unflushed_folders[-1])
-            self._unflushed_folders.pop()

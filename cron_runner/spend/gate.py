@@ -14,7 +14,7 @@ from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.spend.calls import Call, Charge, Reason, Refusal
 from cron_runner.spend.ledger import Balance, Ledger
 from cron_runner.spend.prices import Quote, Unpriced
-from cron_runner.spend.terms import Terms
+from cron_runner.spend.terms import MODEL, Terms
 
 
 class Gate:
@@ -121,7 +121,7 @@ class Gate:
         return None
 
     def _is_stuck(self, call: Call, max_repeats: int) -> bool:
-        if call.step or not (self._repeats and max_repeats):
+        if call.step or call.rule.server == MODEL or not (self._repeats and max_repeats):
             return False
         _, count = self._repeats.get(call.fingerprint, (None, 0))
         return count >= max_repeats
