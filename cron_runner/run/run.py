@@ -29,7 +29,7 @@ from cron_runner.spend.gate import Gate
 from cron_runner.spend.ledger import open_ledger
 from cron_runner.state.directory import StateDir
 from cron_runner.state.renames import find_orphans
-from cron_runner.store import pauses
+from cron_runner.store import pauses, runs
 from cron_runner.store.charges import Charges
 from cron_runner.store.engine import StoreError
 from cron_runner.store.items import MAX_FAILURES
@@ -83,6 +83,7 @@ class Run:
         self.log_start(**fields)
         self.log.flush()  # or a power cut could give the slot back
         self._notifier.ping(self.job, self.log, "start")
+        self._report_vanished_run()
         for name, error in plan.skipped.items():
             self.log.warning("server_skipped", server=name, error=str(error))
         for orphan in find_orphans(budgets, known, charges, datetime.now(UTC)):
@@ -174,6 +175,16 @@ class Run:
     def saved_answer(self) -> str:
         """Read the answer from the run's folder. Even a run that was cut short may have one."""
         return self._state.answer_of(self.id) or ""
+
+    def _report_vanished_run(self) -> None:
+        """Speak for a run whose host is gone, such as a killed pod, and so will send no notice."""
+        run = runs.vanished_before(self._state.store, self.job.name, self.id)
+        if run and not (self._state.live / run.run_id).exists():  # or this host is finishing it
+            message = (
+                f"Run {run.run_id}, of {run.started.astimezone(self.job.zone):%F %R}, left no "
+                "result in the store, so its host was probably killed. Its charges still count."
+            )
+            self.alert("run_vanished", message, previous=run.run_id)
 
     def _finish_cut_item(self, result: RunResult) -> None:
         """End the item that the run's end has cut short.

@@ -67,11 +67,22 @@ def predecessor_of(store: Store, run_id: str) -> str | None:
 
 def latest(store: Store, job: str) -> RunState | None:
     """Return a job's latest run. One whose host died without ending it is `interrupted`."""
-    run = next(iter(_select(store, "job = ? ORDER BY started_at DESC LIMIT 1", job)), None)
-    if not run or run.status != RUNNING or store.alive_among([run.run_id]):
-        return run
-    [run] = _select(store, "run_id = ?", run.run_id)  # it may have ended just now
-    return replace(run, status="interrupted") if run.status == RUNNING else run
+    for run in _select(store, "job = ? ORDER BY started_at DESC LIMIT 1", job):
+        return replace(run, status="interrupted") if _has_vanished(store, run) else run
+    return None
+
+
+def vanished_before(store: Store, job: str, run_id: str) -> RunState | None:
+    """Return the job's run before this one, if its host died without ending it."""
+    found = _select(store, "job = ? AND run_id <> ? ORDER BY started_at DESC LIMIT 1", job, run_id)
+    return next((run for run in found if _has_vanished(store, run)), None)
+
+
+def _has_vanished(store: Store, run: RunState) -> bool:
+    if run.status != RUNNING or store.alive_among([run.run_id]):
+        return False
+    [again] = _select(store, "run_id = ?", run.run_id)  # it may have ended just now
+    return again.status == RUNNING
 
 
 def last_success(store: Store, job: str) -> datetime | None:

@@ -12,6 +12,7 @@ from tests.rig.home import IMAGE, ROOT, SCRIPTS, Home, image, steps, wait_for
 from tests.rig.metrics import metrics_of
 from tests.rig.needs import landlock, program
 from tests.rig.stores import StoreHarm
+from tests.rig.web import Web
 
 MANIFESTS = ROOT / "deploy/kubernetes"
 
@@ -100,6 +101,25 @@ def test_a_killed_pods_call_stays_charged_and_its_run_is_not_left_running(home, 
     run.kill()
     wait_for(lambda: last_status() == "interrupted")
     assert metrics_of(new_pod()).value("spend", job_name="job") == 40
+
+
+def test_the_next_pod_reports_a_killed_pods_run_once(home, new_pod, stack):
+    hook = stack.enter_context(Web())
+    home.config(store="${STORE_URL}", notify={"urls": [f"json://{hook.address}"], "when": []})
+    home.job(shop=home.http_vendor(), steps=steps(home.held_call()))
+    killed = new_pod().start("job")
+    wait_for(lambda: home.bill)
+    assert new_pod().run().code == 75  # a live run is no news
+    killed.kill()
+    wait_for(lambda: new_pod().cli("list", "--json").json[0]["last_status"] == "interrupted")
+    home.release()
+    first, second = new_pod().run(), new_pod().run()
+    [vanished] = first.named("run_vanished")
+    assert (first.code, second.code, second.named("run_vanished")) == (0, 0, [])
+    [notice] = [each.json for each in hook.received]
+    assert notice["title"] == "cron-runner: job: run vanished"
+    assert notice["message"] == vanished["message"]
+    assert vanished["previous"] in notice["message"] and vanished["previous"] != vanished["run_id"]
 
 
 def test_servers_can_read_neither_the_secret_nor_the_jobs(home, new_pod):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,18 @@ def test_two_daemons_a_timer_and_a_restart_run_a_slot_once(home, store_keys):
     stop(restarted)
     assert len(home.bill) == 1
     assert len(home.logged("run_started")) == 1
+
+
+def test_runs_start_with_the_stores_driver_loaded_only_if_they_use_it(home, store_keys):
+    home.config(**store_keys)
+    home.job(steps=steps(IMAGE), schedule=now())
+    daemon = home.serve()
+    wait_for(lambda: home.logged("run_finished"))
+    helpers = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children").read_text().split()
+    loaded = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in helpers)
+    stop(daemon)
+    assert "pydantic_core" in loaded
+    assert ("psycopg" in loaded) == bool(store_keys)
 
 
 @pytest.mark.slow
