@@ -3,7 +3,7 @@
 The label for a job is `job_name`, because Prometheus sets `job` itself.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -11,12 +11,12 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from cron_runner import status
-from cron_runner.config.home import Home
-from cron_runner.config.plan import KnownTerms, draft_plan, shared_terms
+from cron_runner.config.check import readable_budgets
+from cron_runner.config.plan import KnownTerms
 from cron_runner.config.schema.jobs import Job
 from cron_runner.schedule.slots import ON_TIME
 from cron_runner.spend.amounts import ZERO
-from cron_runner.spend.budgets import Budget, BudgetStatus
+from cron_runner.spend.budgets import BudgetStatus
 from cron_runner.state.directory import StateDir
 from cron_runner.store import charges, runs, slots, totals
 from cron_runner.store.database import Store
@@ -74,7 +74,7 @@ def _budgets(state: StateDir, jobs: Sequence[Job], known: KnownTerms) -> list[Me
     left = _gauge("budget_left", "What a budget has left in this period.", *labels)
     resets = _gauge("budget_reset_timestamp_seconds", "When a budget's period ends.", *labels)
     counter, now = charges.Charges(state.store, known.usd_rate), datetime.now(UTC)
-    budgets = state.in_budget_zone(_readable_budgets(state.home, jobs))
+    budgets = state.in_budget_zone(readable_budgets(state.home, jobs))  # despite a broken file
     rows = [counter.standing_kept_up(budget, now) for budget in budgets if budget.is_periodic]
     # Of two budgets with the same labels, the one with less left is the one that refuses.
     tightest = {_labels_of(row): row for row in sorted(rows, key=lambda row: -row.left)}
@@ -85,16 +85,6 @@ def _budgets(state: StateDir, jobs: Sequence[Job], known: KnownTerms) -> list[Me
         left.add_metric(names, float(max(row.left, ZERO)))
         resets.add_metric(names, row.period.end.timestamp())
     return [limit, used, left, resets]
-
-
-def _readable_budgets(home: Home, jobs: Sequence[Job]) -> Iterator[Budget]:
-    """Yield the budgets. Unlike in `cron-runner budgets`, one broken file hides no other's."""
-    shared = shared_terms(home) if home.entry.budgets else {}
-    for entry in home.entry.budgets:
-        yield entry.budget(home.zone, None, shared)
-    for job in jobs:
-        if job.entry.budgets:
-            yield from (each for each in draft_plan(home, job).plan.budgets if each.job)
 
 
 def _labels_of(row: BudgetStatus) -> tuple[str, ...]:

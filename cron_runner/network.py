@@ -1,7 +1,7 @@
 """What the HTTP clients of servers and of models share."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -28,6 +28,16 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
             (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds(), 0
         )
     return None
+
+
+def causes_of(error: BaseException | None, depth: int = 12) -> Iterator[BaseException]:
+    """Yield an error and all that lie behind it. The libraries wrap a socket's several times."""
+    if error is None or not depth:
+        return
+    yield error
+    for each in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        yield from causes_of(each, depth - 1)
+    yield from causes_of(error.__cause__ or error.__context__, depth - 1)
 
 
 def tls_for(url: str, *, verify: bool = True) -> ssl.SSLContext:

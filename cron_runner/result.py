@@ -1,9 +1,12 @@
 """How a run ends."""
 
+from typing import Literal
+
 from msgspec import Struct
 
-from cron_runner.config.schema.jobs import Status
 from cron_runner.markers import has_marker
+
+Status = Literal["ok", "refused", "failed", "timed_out", "interrupted", "skipped"]
 
 _EXIT_CODES = {"ok": 0, "failed": 1, "timed_out": 1, "interrupted": 1, "refused": 3, "skipped": 75}
 CONFIG_EXIT_CODE = 2

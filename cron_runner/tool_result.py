@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from mcp import types
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cron_runner.spend.calls import Outcome
 from cron_runner.spend.json_values import amount_at, as_json
 
 MAX_BYTES = 32 * 2**20
 TOO_LARGE = f"it sent a message of over {MAX_BYTES // 2**20} MiB"
-
-Outcome = Literal["ok", "error", "unknown", "refused", "not_sent"]
 
 
 class ToolResult(Struct, frozen=True):

@@ -53,10 +53,8 @@ class CommandAgent(Struct):
             entry = plan.job.entry
             max_turns = entry.max_turns if "max_turns" in entry.model_fields_set else None
             model = ModelEndpoint(plan.model, gateway, secrets, max_turns)
-        token, own_folder = (
-            gateway.token,
-            Path(tempfile.mkdtemp(dir=self.folder.files.agent_folder)),
-        )
+        token = gateway.token
+        own_folder = Path(tempfile.mkdtemp(dir=self.folder.files.agent_folder))
         secrets.add("CRON_RUNNER_TOKEN", token)
         async with serving(token, partial(_route, mcp, model), gateway.stop) as url:
             process = self._start(Wiring(url, token, own_folder), terms_of(gateway))

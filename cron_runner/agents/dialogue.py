@@ -152,7 +152,7 @@ class Dialogue:
         model, history = self._retries.model, self._folder.history
         system = prompts.system(datetime.now(self._plan.job.zone), self._terms())
         system = f"{system}\n\n{prompts.instructions(self._gateway)}".rstrip()
-        if model.drops_old_messages:  # but never the system prompt
+        if model.is_ollama:  # which drops old messages, but never the system prompt
             system += f"\n\nThe task:\n{self._task}"
         self._fixed_size = Conversation(model, system, self._specs).size + len(self._task)
         self._answer_cost: Decimal | None = None
@@ -256,7 +256,7 @@ class Dialogue:
         if reply.finish == "cut_off" and hold.refusal:
             raise OutOfMoney(hold.refusal, reply.text.strip())
         counted = reply.usage.input_tokens if reply.usage else 0
-        if model.drops_old_messages and window.tokens and counted >= window.tokens - 1:
+        if model.is_ollama and window.tokens and counted >= window.tokens - 1:
             raise ModelError("the server cut the request to fit", is_too_long=True)
         if reply.finish == "cut_off" and hold.cap < window.max_cap:
             return replace(reply, finish="too_long")

@@ -8,7 +8,7 @@ from typing import Any
 
 from cron_runner.gateway.gateway import Gateway
 from cron_runner.gateway.tools import Tool
-from cron_runner.spend.amounts import ZERO, against, plain
+from cron_runner.spend.amounts import ZERO, against, counted, plain
 
 REFUSALS = """\
 A call that would cross a limit is refused, and does not run. Do not retry it: do what still fits, \
@@ -121,6 +121,6 @@ def repeated(number: int, excerpt: str) -> str:
 
 
 def _lost_results(names: Sequence[str]) -> str:
-    calls = [f"- {name}, {count} times" for name, count in Counter(names).items()]
+    calls = [f"- {name}, {counted(count, 'time')}" for name, count in Counter(names).items()]
     head = "These calls also ran and are paid for, but their results were lost. Do not repeat them:"
     return "\n".join([head, *calls]) if calls else ""

@@ -1,7 +1,6 @@
 """Turns a tool's result into text, with its files put on disk."""
 
 import base64
-import binascii
 import mimetypes
 import re
 from collections.abc import Callable
@@ -46,7 +45,7 @@ def render_block(block: types.ContentBlock, save: SaveFile, paths: dict[str, str
             encoded, media_type = block.data, block.mime_type
     try:
         content = base64.b64decode(encoded.rpartition("base64,")[2] + "==")
-    except (binascii.Error, ValueError):
+    except ValueError:
         content, media_type = encoded.encode(), "text/plain"  # paid for, so kept as it came
     subtype = re.fullmatch(r"\w+/([a-z0-9]{2,5})", media_type or "")  # Python lacks webp and wav
     suffix = mimetypes.guess_extension(media_type or "") or f".{subtype[1] if subtype else 'bin'}"

@@ -16,7 +16,7 @@ from cron_runner.config.errors import ConfigError, Place
 from cron_runner.models.conversation import Conversation
 from cron_runner.models.turns import Reply, ToolCall, ToolOutput
 from cron_runner.redaction import MASK
-from cron_runner.spend.calls import FINGERPRINT_LENGTH
+from cron_runner.spend.calls import FINGERPRINT_LENGTH, Outcome
 
 NAME = "transcript.jsonl"
 FORMAT_VERSION = 1
@@ -196,6 +196,6 @@ class History:
                 if fingerprint and turn.results[position].outcome in outcomes:
                     yield fingerprint[:FINGERPRINT_LENGTH]
 
-    def _set_result(self, position: int, outcome: Any, text: str) -> None:
+    def _set_result(self, position: int, outcome: Outcome, text: str) -> None:
         results = self._turns[-1].results
         results[position] = ToolOutput(results[position].call_id, outcome, text)

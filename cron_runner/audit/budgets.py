@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from cron_runner.audit.listings import decode, sane, share_of_limit
-from cron_runner.log.reader import Event
+from cron_runner.audit.listings import decode, sane, share_of_limit, spent_and_limit
+from cron_runner.log.reader import Event, Time
 from cron_runner.spend.amounts import ZERO
 
-_Time = Annotated[datetime, Meta(tz=True)]
 _ALERTS = ("budget_warning", "call_refused", "limit_passed")
 
 
@@ -22,7 +20,7 @@ class Standing(Struct):
     spent: Decimal
     spend_limit: Decimal
     unit: str
-    resets_at: _Time | None = None
+    resets_at: Time | None = None
     as_of: str = ""
     seen_by: str = ""
     """The job whose event gave these figures."""
@@ -80,7 +78,6 @@ def _standings(event: Event) -> Iterator[Standing]:
     if event.event == "run_finished":
         yield from decode(event.budgets, list[Standing] | None) or []
         return
-    budget, resets_at = decode(event.budget, str), decode(event.resets_at, _Time)
+    budget, resets_at = decode(event.budget, str), decode(event.resets_at, Time)
     if budget and resets_at:  # a budget for each run or item never resets, and has no standing
-        spent, limit = (sane(decode(raw, Decimal)) for raw in (event.spent, event.spend_limit))
-        yield Standing(budget, spent, limit, event.unit, resets_at)
+        yield Standing(budget, *spent_and_limit(event), event.unit, resets_at)

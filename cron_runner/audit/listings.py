@@ -30,17 +30,22 @@ def share_of_limit(spent: Decimal, limit: Decimal) -> Decimal:
     return spent / max(limit, _LEAST_LIMIT)
 
 
+def spent_and_limit(event: Event) -> tuple[Decimal, Decimal]:
+    return sane(decode(event.spent, Decimal)), sane(decode(event.spend_limit, Decimal))
+
+
 def by_time(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=itemgetter("timestamp"))
 
 
 def refusal_row(event: Event) -> Row:
+    spent, limit = spent_and_limit(event)
     return _origin(event) | {
         "tool": event.tool,
         "reason": event.reason,
         "cost": sane(event.cost),
-        "spent": sane(decode(event.spent, Decimal)),
-        "spend_limit": sane(decode(event.spend_limit, Decimal)) or None,
+        "spent": spent,
+        "spend_limit": limit or None,
         "unit": event.unit,
         "usd": _in_usd(sane(event.cost), event),
     }

@@ -53,11 +53,7 @@ class ObservedPrices:
 
     def read(self, paths: Iterable[Path]) -> None:
         for block in (block for path in paths for block in blocks(path, Counter())):
-            if (
-                b'"reported"' not in block
-                and b'"balance_read"' not in block
-                and not self._intervals
-            ):
+            if not (b'"reported"' in block or b'"balance_read"' in block or self._intervals):
                 continue
             for event in decode_lines(block, _decoder)[0]:
                 if event.event == "run_finished":

@@ -19,7 +19,7 @@ from cron_runner.audit.runs import Run, Runs, limit_use
 from cron_runner.audit.tally import NO_JOB, Scope, Tally
 from cron_runner.log.reader import Event
 from cron_runner.redaction import printable
-from cron_runner.spend.amounts import USD, ZERO, plain, rounded
+from cron_runner.spend.amounts import USD, ZERO, counted, plain, rounded
 from cron_runner.spend.totals import Total
 
 LONGEST = {
@@ -146,7 +146,7 @@ def _template() -> jinja2.Template:
         "tick": _tick,
         "length_of": _length_of,
         "share_of": _share_of,
-        "counted": _counted,
+        "counted": counted,
         "minute": _minute,
         "job_name": lambda job: job or NO_JOB,
     }
@@ -186,10 +186,6 @@ def _tick(amount: Decimal) -> str:
         if amount >= 10**power:
             return plain(amount.scaleb(-power)) + suffix
     return plain(amount)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _minute(moment: str | datetime) -> str:

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
 
 from msgspec import Struct
 
-from cron_runner.audit.listings import decode, sane
+from cron_runner.audit.listings import decode, sane, spent_and_limit
 from cron_runner.log.reader import Event
 from cron_runner.spend.amounts import rounded
 
@@ -63,6 +62,6 @@ def _why(event: Event) -> str:
 def _figures(event: Event) -> str:
     if event.reason not in ("spend_limit", "budget"):
         return ""
-    spent, limit = (sane(decode(raw, Decimal)) for raw in (event.spent, event.spend_limit))
+    spent, limit = spent_and_limit(event)
     cost = f"{rounded(sane(event.cost))} {event.unit}"
     return f"It costs {cost}, and {rounded(spent)} of {rounded(limit)} were spent."

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from msgspec import Struct, field
 
-from cron_runner.audit.listings import decode, limited_spend, sane
+from cron_runner.audit.listings import decode, limited_spend, sane, spent_and_limit
 from cron_runner.log.reader import Event, Spend
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.totals import Total
@@ -112,7 +112,7 @@ def limit_use(runs: Sequence[Run]) -> list[tuple[LimitUse, list[LimitUse]]]:
 
 
 def _note_passed(run: Run, event: Event) -> None:
-    spent, limit = (sane(decode(raw, Decimal)) for raw in (event.spent, event.spend_limit))
+    spent, limit = spent_and_limit(event)
     if budget := decode(event.budget, str):
         run.passed[budget] = f"It took the budget of {budget} to {plain(spent)} {event.unit}."
     else:

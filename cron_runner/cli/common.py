@@ -7,6 +7,7 @@ import click
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.redaction import printable
+from cron_runner.result import CONFIG_EXIT_CODE, StopRun
 from cron_runner.store.engine import StoreError
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
@@ -54,7 +55,13 @@ class Command(click.Command):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (ConfigError, StoreError, OSError) as error:
+        except (ConfigError, StopRun, StoreError, OSError) as error:
             secrets = ctx.meta.get("secrets")
             message = secrets.scrub(str(error)) if secrets else str(error)
-            raise Failure(message, 2 if isinstance(error, ConfigError) else 1) from None
+            raise Failure(message, _exit_code(error)) from None
+
+
+def _exit_code(error: Exception) -> int:
+    if isinstance(error, StopRun):
+        return error.result.exit_code
+    return CONFIG_EXIT_CODE if isinstance(error, ConfigError) else 1

@@ -4,12 +4,10 @@ import anyio
 import click
 from msgspec.structs import asdict
 
-from cron_runner.cli.common import Failure
 from cron_runner.cli.output import print_json, print_table, warn
 from cron_runner.config.plan import draft_plan
 from cron_runner.config.schema.jobs import Job, Overrides
 from cron_runner.redaction import printable
-from cron_runner.result import StopRun
 from cron_runner.run.dry_run import dry_run
 from cron_runner.spend.amounts import plain
 from cron_runner.spend.terms import MODEL
@@ -21,10 +19,7 @@ _BYTES_PER_TOKEN = 4
 
 def show_dry_run(state: StateDir, job: Job, overrides: Overrides, as_json: bool) -> None:
     plan = draft_plan(state.home, job if job.has_task else job.as_gate(), overrides).validated()
-    try:
-        tools, warnings = anyio.run(dry_run, state, plan)
-    except StopRun as stop:
-        raise Failure(state.secrets.scrub(str(stop)), stop.result.exit_code) from None
+    tools, warnings = anyio.run(dry_run, state, plan)
     for warning in warnings:
         warn(warning)
     budgets = [budget.describe() for budget in plan.budgets]

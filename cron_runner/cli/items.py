@@ -1,6 +1,5 @@
 """The `items` command."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
@@ -12,15 +11,15 @@ from msgspec.structs import asdict
 from cron_runner.cli import common
 from cron_runner.cli.home import complete_job, open_home, open_state
 from cron_runner.cli.output import print_json, print_table
-from cron_runner.config.errors import ConfigError
+from cron_runner.config.errors import ConfigError, require_no_faults
 from cron_runner.config.home import Home
 from cron_runner.config.items import Item
 from cron_runner.config.schema.jobs import Job
 from cron_runner.config.task import Tasks
+from cron_runner.log.events import new_run_id
 from cron_runner.processes.group import Processes
 from cron_runner.processes.sandbox import Sandbox
 from cron_runner.redaction import printable
-from cron_runner.result import StopRun
 from cron_runner.run.backlog import ItemRow, item_rows
 from cron_runner.run.hooks import Hooks
 from cron_runner.spend.spelling import suggestion
@@ -40,8 +39,7 @@ def items(name: str, redo: Sequence[str], retry: bool, as_json: bool) -> None:
     """Show which of a job's items are done, have failed, or are waiting."""
     home = open_home(name)
     job = home.job(name)
-    if faults := [each for each in job.problems if not each.is_missing]:
-        raise ConfigError(*faults)
+    require_no_faults(job.problems)
     if not job.entry.for_each:
         raise job.node.error("has no items; add `for_each`")
     listed = anyio.run(_listed, home, job)
@@ -57,12 +55,9 @@ def items(name: str, redo: Sequence[str], retry: bool, as_json: bool) -> None:
 
 
 async def _listed(home: Home, job: Job) -> list[Item]:
-    with closing(Processes(os.urandom(8).hex(), Sandbox({}, home.state_dir))) as processes:
+    with closing(Processes(new_run_id(), Sandbox({}, home.state_dir))) as processes:
         hooks = Hooks(job, home.path, processes, home.variables.secrets)
-        try:
-            return await hooks.items(Tasks(job, {}, home.work_dir(job.name)).env)
-        except StopRun as stop:
-            raise common.Failure(str(stop), 1) from None
+        return await hooks.items(Tasks(job, {}, home.work_dir(job.name)).env)
 
 
 def _reset(

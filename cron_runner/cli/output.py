@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from cron_runner.redaction import printable
-from cron_runner.spend.amounts import normalize_amounts, plain, rounded
+from cron_runner.spend.amounts import exact_json, normalize_amounts, plain, rounded
 
 MAX_STYLED_ROWS = 1000
 """rich takes about a millisecond a row."""
@@ -22,8 +22,7 @@ STYLES |= dict.fromkeys(["failed", "timed_out", "interrupted", "error", "unbound
 
 
 def print_json(data: Any) -> None:
-    encoded = msgspec.json.Encoder(decimal_format="number").encode(normalize_amounts(data))
-    click.echo(msgspec.json.format(encoded, indent=2))
+    click.echo(msgspec.json.format(exact_json(normalize_amounts(data)), indent=2))
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -20,9 +20,8 @@ from cron_runner.config.plan import draft_plan
 from cron_runner.gateway.tools import Tool
 from cron_runner.log.files import day_files
 from cron_runner.redaction import printable
-from cron_runner.result import StopRun
-from cron_runner.run.dry_run import list_tools
-from cron_runner.spend.amounts import plain
+from cron_runner.run.dry_run import list_tools, skip_warnings
+from cron_runner.spend.amounts import counted, exact_json, plain
 from cron_runner.spend.prices import Price
 from cron_runner.spend.terms import EVERY_OTHER_TOOL, Terms
 
@@ -34,7 +33,6 @@ _OF_COST = re.compile(
     r"(?i)\b(credits?|costs?|priced?|prices|pricing|billed|billing|charged?|fees?|usd|cents?|free)\b"
     r"(?![-_])|[$€£] ?\d"
 )
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @click.command()
@@ -49,12 +47,9 @@ def prices(name: str, as_json: bool) -> None:
     home = open_home(name)
     plan = draft_plan(home, home.job(name).as_gate()).validated()
     with open_state(home) as state:
-        try:
-            servers = anyio.run(list_tools, state, plan)
-        except StopRun as stop:
-            raise common.Failure(state.secrets.scrub(str(stop)), stop.result.exit_code) from None
-    for server, why in {**plan.skipped, **servers.failures}.items():
-        warn(state.secrets.scrub(f"'{server}' is skipped: {why}"))
+        servers = anyio.run(list_tools, state, plan)
+    for warning in skip_warnings(plan, servers):
+        warn(state.secrets.scrub(warning))
     harmless = {
         (each.rule.server, each.rule.tool) for each in servers.tools if each.rule.is_harmless
     }
@@ -115,11 +110,12 @@ def _yaml_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
         for row in tools:
             yield from (f"      # {note}" for note in _notes(row))
             price = row["price"]
-            if price is None and (
-                seen := [each for each in (row["reported"], row["balance"]) if each]
-            ):
-                price = max(each.high for each in seen)
-            value = "" if price is None else msgspec.json.format(_encode(price), indent=0).decode()
+            if price is None:
+                seen = filter(None, [row["reported"], row["balance"]])
+                price = max((each.high for each in seen), default=None)
+            value = (
+                "" if price is None else msgspec.json.format(exact_json(price), indent=0).decode()
+            )
             yield f"      {_key(row['tool'])}: {value}".rstrip()
 
 
@@ -135,7 +131,7 @@ def _notes(row: dict[str, Any]) -> Iterator[str]:
 
 def _span(seen: Seen, unit: str) -> str:
     ends = " to ".join(dict.fromkeys([plain(seen.low), plain(seen.high)]))
-    return f"{ends} {unit} a call, over {seen.calls:,} {'call' if seen.calls == 1 else 'calls'}"
+    return f"{ends} {unit} a call, over {counted(seen.calls, 'call')}"
 
 
 def _key(name: str) -> str:

@@ -12,7 +12,7 @@ from cron_runner.cli.output import bar
 from cron_runner.config.home import find_home
 from cron_runner.log.events import Fields
 from cron_runner.schedule.durations import format_duration
-from cron_runner.spend.amounts import against, rounded
+from cron_runner.spend.amounts import against, counted, rounded
 
 SPEND_WARNINGS = ("limit_passed", "balance_mismatch", "reported_missing", "spend_orphaned")
 """The warnings that put a run's figures in doubt, or its limits."""
@@ -61,7 +61,7 @@ def total_lines(receipt: Receipt) -> list[str]:
     lines = [f"Total: {receipt.total.describe()}"]
     lines += [receipt.batch.headline()] if receipt.batch else []
     for (server, tool), count in receipt.unlisted.items():
-        calls = "1 call" if count == 1 else f"{count:,} calls"
+        calls = counted(count, "call")
         lines.append(f"Counted as free: {calls} to {server}/{tool} (no price, and not read-only)")
     return lines
 

@@ -10,7 +10,7 @@ from cron_runner import status
 from cron_runner.cli import common
 from cron_runner.cli.home import complete_job, existing_state, open_home, open_state
 from cron_runner.cli.output import bar, local_time, print_json, print_table
-from cron_runner.config.errors import ConfigError
+from cron_runner.config.errors import require_no_faults
 from cron_runner.schedule.durations import format_duration
 from cron_runner.schedule.times import parse_time
 from cron_runner.spend.amounts import ZERO
@@ -55,8 +55,7 @@ def next_times(name: str, start: str | None, count: int, as_json: bool) -> None:
     """Show the job's next fire times."""
     home = open_home(name)
     job = home.job(name)
-    if faults := [each for each in [*home.problems, *job.problems] if not each.is_missing]:
-        raise ConfigError(*faults)
+    require_no_faults([*home.problems, *job.problems])
     if not job.written_schedule:
         raise job.node.error("has no `schedule`; add one")
     try:

@@ -15,7 +15,7 @@ from cron_runner.cli.output import local_time, print_json, print_table
 from cron_runner.log.events import Fields
 from cron_runner.redaction import printable
 from cron_runner.schedule.durations import format_duration
-from cron_runner.spend.amounts import USD, rounded
+from cron_runner.spend.amounts import USD, counted, rounded
 from cron_runner.state.directory import StateDir
 
 _NUMBERS = ("Price", "Total", "Price in USD", "Tokens in", "Cached", "Tokens out", "Result size")
@@ -104,7 +104,7 @@ def _comparison(receipt: Receipt, usual: status.Usual) -> Iterator[str]:
             yield f"{server}: {figures}{_ratio(account.spent, usual.spend[server])}"
     took = [format_duration(round(each.duration_ms / 1000, 1)) for each in (receipt, usual)]
     yield f"Took {took[0]}, usually {took[1]}"
-    yield f"Usual is the median of {usual.runs} recent good {'run' if usual.runs == 1 else 'runs'}"
+    yield f"Usual is the median of {counted(usual.runs, 'recent good run')}"
 
 
 def _ratio(spent: Decimal, usual: Decimal) -> str:

@@ -40,9 +40,9 @@ class Catalog:
         self.included: list[Path] = []
         self.packages: list[Path] = []
         self._home = home
-        disabled = [node.value for node in _listed(config["plugins"]["disabled"])]
+        disabled = [node.value for node in config["plugins"]["disabled"].listed]
         missing = []
-        for node in _listed(config["plugins"]["enabled"]):
+        for node in config["plugins"]["enabled"].listed:
             if not node.value or node.value in disabled:
                 continue
             if folder := self._find_package(node):
@@ -52,7 +52,7 @@ class Catalog:
         own: dict[str, Layer] = {}
         with collected_in(self.problems):
             own = _entries(config["mcp_servers"])
-        if included := _listed(config["include"]):
+        if included := config["include"].listed:
             self._add_included(included, own)
         self._add(own)
         for node in missing:
@@ -159,12 +159,6 @@ class Catalog:
         for server, layers in self.layers.items():
             if is_near_miss(server, name) and not any(layer.is_package for layer in layers):
                 layers.insert(0, Layer(Node(None, node.place), problems=[problem]))
-
-
-def _listed(node: Node) -> Sequence[Node]:
-    if isinstance(node.value, list):
-        return node.value
-    return [] if node.is_unset else [node]
 
 
 def _entries(node: Node) -> dict[str, Layer]:

@@ -1,7 +1,7 @@
 """The whole home at once: every problem in it, and the most that each job can spend."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -9,7 +9,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from cron_runner.config.errors import ConfigError, Problem, collected_in, sorted_problems
+from cron_runner.config.errors import (
+    Problem,
+    collected_in,
+    require_no_faults,
+    sorted_problems,
+)
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
 from cron_runner.config.importers.strays import unread_jobs
@@ -79,8 +84,7 @@ def review(home: Home) -> Review:
 
 def _unexpanded(job: Job) -> Iterator[Problem]:
     """Yield a warning for each `${VAR}` that would be sent as it stands."""
-    steps = job.node["steps"].value
-    roots = [step["arguments"] for step in steps] if isinstance(steps, list) else []
+    roots = [step["arguments"] for step in job.node["steps"].listed]
     for root in job.node["prompt"], *roots:
         remedy = "declare it under `inputs`, and write {{ NAME }}"
         if root in roots:
@@ -153,16 +157,20 @@ def _sum_of_steps(plan: Plan, task: Task, terms: Terms) -> Decimal:
 
 
 def all_budgets(home: Home) -> Iterator[Budget]:
-    """Yield the shared budgets, and then each job's own."""
+    """Yield every budget, or raise for a file with errors: a list that lacks one would mislead."""
     jobs = [job for job in home.jobs() if not job.node["budgets"].is_unset]
-    problems = [*home.problems, *(each for job in jobs for each in job.problems)]
-    if faults := [each for each in problems if not each.is_missing]:
-        raise ConfigError(*faults)  # a list with a budget missing would mislead
-    shared = shared_terms(home)
+    require_no_faults([*home.problems, *(each for job in jobs for each in job.problems)])
+    return readable_budgets(home, jobs)
+
+
+def readable_budgets(home: Home, jobs: Iterable[Job]) -> Iterator[Budget]:
+    """Yield the shared budgets, and then each job's own."""
+    shared = shared_terms(home) if home.entry.budgets else {}
     for entry in home.entry.budgets:
         yield entry.budget(home.zone, None, shared)
-    for plan in (draft_plan(home, job).plan for job in jobs):
-        yield from (budget for budget in plan.budgets if budget.job)
+    for job in jobs:
+        if job.entry.budgets:
+            yield from (each for each in draft_plan(home, job).plan.budgets if each.job)
 
 
 def review_package(folder: Path) -> dict[str, Any]:

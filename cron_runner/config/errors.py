@@ -54,6 +54,12 @@ def sorted_problems(problems: Iterable[Problem]) -> list[Problem]:
     return sorted(dict.fromkeys(problems), key=lambda each: (str(each.place.file), each.place.line))
 
 
+def require_no_faults(problems: Iterable[Problem]) -> None:
+    """Raise for all but what `is_missing`, which only a run needs."""
+    if faults := [each for each in problems if not each.is_missing]:
+        raise ConfigError(*faults)
+
+
 @contextmanager
 def collected_in(problems: list[Problem]) -> Iterator[None]:
     """Note the block's problems and go on, so that the user gets all of them at once."""

@@ -80,10 +80,9 @@ class Tasks:
         """Yield a warning for each value that is put where no template is filled in."""
         node, names = self._job.node, "|".join([*self._values, "item"])
         places = node["precheck"], node["verify"], node["for_each"]["command"], node["agent"]
+        use = re.compile(rf"\{{\{{ *({names})\b")
         for each in (each for place in places for each in place.walk()):
-            if isinstance(each.value, str) and (
-                found := re.search(rf"\{{\{{ *({names})\b", each.value)
-            ):
+            if isinstance(each.value, str) and (found := use.search(each.value)):
                 yield each.problem(f'is no template; write "${_variable(found[1])}" in a shell')
 
     @property
@@ -136,8 +135,7 @@ class Tasks:
         node = self._job.node
         roots = [node["output"]]
         if self._is_templated:
-            steps = node["steps"].value if isinstance(node["steps"].value, list) else []
-            roots += [node["prompt"], *(step["arguments"] for step in steps)]
+            roots += [node["prompt"], *(step["arguments"] for step in node["steps"].listed)]
         return (each for root in roots for each in root.walk() if _has_markup(each))
 
     def _missing(self, remedy: str) -> Iterator[Problem]:

@@ -1,7 +1,8 @@
 """Serves `/metrics` and `/healthz`, on threads of its own, so that no client holds up a job.
 
 A connection gets one answer. Its size, its time and the number of connections are all bounded, and
-requests that arrive during a scrape share it.
+requests that arrive during a scrape share it. The port may face a network, and uvicorn would wait
+forever for the head of a request.
 """
 
 import asyncio

@@ -107,15 +107,12 @@ class RunBudgets:
 
     def _is_up_to_date(self, now: datetime) -> bool:
         own_bytes = self._log.bytes_written - self._logged_bytes
-        if (
-            self._store_version is None
-            or not self._log_position
-            or own_bytes > MAX_UNREPLAYED_BYTES
-        ):
+        if self._store_version is None or not self._log_position:
             return False
         name, offset = self._log_position
         return (
-            self._replay.files.ends_at(name, offset + own_bytes, now)
+            own_bytes <= MAX_UNREPLAYED_BYTES
+            and self._replay.files.ends_at(name, offset + own_bytes, now)
             and self._store.version() == self._store_version
             and all(status.is_for(now) for status in self._statuses)
         )

@@ -79,9 +79,8 @@ class Meter:
         held = self.budgets.held_by_others(standing.budget)
         if refusal.call.rule.server == MODEL:  # whose cap can still be lowered
             return bool(held)
-        return bool(held) and standing.left + held >= standing.budget.share(
-            refusal.cost, refusal.terms
-        )
+        needed = standing.budget.share(refusal.cost, refusal.terms)
+        return bool(held) and standing.left + held >= needed
 
     @contextmanager
     def for_item(self, item: CurrentItem, sent_before: Iterable[str]) -> Iterator[None]:

@@ -98,9 +98,8 @@ class Servers:
         """Log what is amiss now, and from now on each change of tools."""
         self._log = log
         servers = self._plan.servers
-        if not is_available() and any(
-            s.entry.command and s.entry.sandbox for s in servers.values()
-        ):
+        wants_sandbox = any(each.entry.command and each.entry.sandbox for each in servers.values())
+        if wants_sandbox and not is_available():
             log.warning("sandbox_unavailable", message=UNAVAILABLE)
         for name, server in servers.items():
             if server.dropped_prices:

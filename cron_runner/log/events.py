@@ -1,5 +1,6 @@
 """What the log's writer and its readers agree on."""
 
+import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -15,6 +16,10 @@ Listener = Callable[[Fields, bytes], None]
 
 class LogError(Exception):
     """The log cannot be written, so nothing more may be sent."""
+
+
+def new_run_id() -> str:
+    return os.urandom(8).hex()
 
 
 def timestamp(moment: datetime) -> str:

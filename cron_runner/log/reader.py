@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -16,6 +17,7 @@ from cron_runner.log.files import blocks
 from cron_runner.spend.amounts import TOO_LARGE, ZERO
 
 T = TypeVar("T")
+Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 _NULL = msgspec.Raw(b"null")
 _START_OF_EVENT = re.compile(rb'(?=\{"v":\d+,"event":)')

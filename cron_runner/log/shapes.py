@@ -1,24 +1,23 @@
 """The fields that a receipt relies on, so that a damaged event is left out in one place."""
 
-from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
 from cron_runner.log.events import FORMAT_VERSION, Fields
-from cron_runner.log.reader import UNDECODABLE
+from cron_runner.log.reader import UNDECODABLE, Time
+from cron_runner.result import Status
 
 _Amount = Annotated[float, Meta(gt=-1e20, lt=1e20)]  # room for a sum of the largest prices
 _Count = Annotated[int, Meta(ge=0, lt=10**12)]
-_Time = Annotated[datetime, Meta(tz=True)]
 
 
 class _Event(Struct, kw_only=True):
     v: int
     event: str
     level: str
-    timestamp: _Time
+    timestamp: Time
     job: str
     run_id: str
     seq: _Count
@@ -42,7 +41,7 @@ class _Room(Struct):
     server: str | None
     left: _Amount
     spend_limit: _Amount
-    resets_at: _Time | None
+    resets_at: Time | None
 
 
 class _RunStarted(_Event, kw_only=True):
@@ -53,7 +52,7 @@ class _RunStarted(_Event, kw_only=True):
 
 
 class _RunFinished(_Event, kw_only=True):
-    status: Literal["ok", "refused", "failed", "timed_out", "interrupted", "skipped"]
+    status: Status
     spend: dict[str, _Spend]
     duration_ms: _Count = 0
     unconverted: list[str] = []

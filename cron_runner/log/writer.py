@@ -11,19 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import structlog
 
 from cron_runner.log.events import FORMAT_VERSION, Listener, LogError, timestamp
 from cron_runner.redaction import Secrets
-from cron_runner.spend.amounts import normalize_amounts
+from cron_runner.spend.amounts import exact_json, normalize_amounts
 
 MAX_TEXT_LENGTH = 20_000
 
 Event = dict[str, Any]
 
 _FREE_TEXT = ("error", "message")
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def open_log(
@@ -112,7 +110,7 @@ class _Writer:
         return (event,), {}
 
     def write(self, event: Event) -> None:
-        line = _encode(event) + b"\n"
+        line = exact_json(event) + b"\n"
         path = f"{self._folder}/{event['timestamp'][:10]}.jsonl"
         try:
             while not (self._file and self._file.path == path and self._file.append(line)):

@@ -24,7 +24,7 @@ from cron_runner.models.reader import ReplyReader
 from cron_runner.models.streams import Lines, event_in, require_small
 from cron_runner.models.turns import ModelError, OnProgress, Outgoing, Reply, Sink
 from cron_runner.models.window_size import find_window
-from cron_runner.network import NEVER_PROXIED, NO_CONNECTION, tls_for
+from cron_runner.network import NEVER_PROXIED, NO_CONNECTION, causes_of, tls_for
 from cron_runner.redaction import Secrets
 from cron_runner.spend.json_values import as_json, look_up
 from cron_runner.spend.usage import ApiName, Report, StreamedReport, read_report
@@ -162,7 +162,7 @@ class ModelClient:
             async with aclosing(await self._client.send(sent, stream=True)) as response:
                 yield response
         except NO_CONNECTION as error:
-            if _is_untrusted(error):
+            if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes_of(error)):
                 reason = f"the certificate of {url.host} is not trusted: {error}"
                 raise ModelError(reason, is_final=True) from None
             raise ModelError(f"{url.host} cannot be reached: {error!r}") from None
@@ -177,12 +177,6 @@ class ModelClient:
         has_usage = look_up(document, "usage") or look_up(document, "response.usage")
         error.may_be_billed = response.is_success and bool(has_usage)
         return error
-
-
-def _is_untrusted(error: BaseException | None) -> bool:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
-        error = error.__cause__ or error.__context__
-    return error is not None
 
 
 async def _read(response: httpx2.Response) -> bytes:

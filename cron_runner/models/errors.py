@@ -12,8 +12,9 @@ from cron_runner.redaction import Secrets
 from cron_runner.spend.json_values import amount_at, as_json, look_up
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE | re.DOTALL)
+def _any_of(*patterns: str) -> str:
+    """Join patterns, and leave the compiling to their first use: most runs meet no error."""
+    return f"(?is){'|'.join(patterns)}"
 
 
 _PASSING_STATUSES = (408, 409, 425, 429, 498, 499)
@@ -122,12 +123,12 @@ def sorted_error(
     reason = f"HTTP {status}: {' '.join(secrets.scrub(said).split())[:300]}"
     text = f"{said[:5000]}\n{body}"
     wait = _wait(headers, text)
-    if status == 429 and _DAILY_QUOTA.search(text):
+    if status == 429 and re.search(_DAILY_QUOTA, text):
         return ModelError(f"the day's quota is used up ({reason})", is_final=True)
-    is_unpaid = status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(text))
+    is_unpaid = status == 402 or (status in (400, 403, 429) and re.search(_OUT_OF_CREDIT, text))
     if is_unpaid and wait is None:
         return ModelError(f"the account is out of credit ({reason})", is_final=True)
-    if _NO_ROUTE.search(reason):
+    if re.search(_NO_ROUTE, reason):
         reason += "; allow more routes with a higher `price`, or `params.provider.max_price`"
     is_final = status in _FINAL_SERVER_STATUSES or (
         status < 500 and status not in _PASSING_STATUSES
@@ -154,13 +155,13 @@ def _with_remedy(error: ModelError, status: int, text: str) -> ModelError:
         return replace(final, max_cap=cap)
     if end := _number(_CAP_RANGE_END, text):
         return replace(final, max_cap=end - 1)
-    if status == 413 or _TOO_LONG.search(text):
+    if status == 413 or re.search(_TOO_LONG, text):
         return replace(final, is_too_long=True)
-    if _REJECTS_HISTORY.search(text):
+    if re.search(_REJECTS_HISTORY, text):
         return replace(final, rejects_history=True)
-    if _NAMES_STREAM_OPTIONS.search(text):
+    if re.search(_NAMES_STREAM_OPTIONS, text):
         return StreamOptionsRejected(**vars(error))
-    is_about_streaming = _NAMES_STREAMING.search(text) and (status != 500 or "tools" in text)
+    is_about_streaming = re.search(_NAMES_STREAMING, text) and (status != 500 or "tools" in text)
     return StreamingRejected(**vars(error)) if is_about_streaming else error
 
 
@@ -179,7 +180,7 @@ def _status_of(error: Any) -> int:
     if code and 400 <= code < 600:
         return int(code)
     words = " ".join(str(look_up(error, key)) for key in ("code", "type", "status"))
-    return next((status for pattern, status in _STATUS_OF_CODE if pattern.search(words)), 500)
+    return next((status for pattern, status in _STATUS_OF_CODE if re.search(pattern, words)), 500)
 
 
 def _wait(headers: Mapping[str, str], text: str) -> float | None:
@@ -189,12 +190,14 @@ def _wait(headers: Mapping[str, str], text: str) -> float | None:
     if (seconds := retry_after(headers)) is not None:
         return seconds
     with suppress(ValueError):
-        return max((float(_given(each.groups())) for each in _WAIT.finditer(text)), default=None)
+        return max(
+            (float(_given(each.groups())) for each in re.finditer(_WAIT, text)), default=None
+        )
     return None
 
 
-def _number(pattern: re.Pattern[str], text: str) -> int | None:
-    found = pattern.search(text)
+def _number(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text)
     return int(_given(found.groups())) if found else None
 
 

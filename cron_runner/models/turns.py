@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from msgspec import Struct, field
 
 from cron_runner.config.resolve.model import Model
+from cron_runner.spend.calls import Outcome
 from cron_runner.spend.tokens import Usage
 from cron_runner.spend.usage import ApiName, Report
 
@@ -33,7 +34,7 @@ class ToolOutput(Struct, frozen=True):
     """What the model is told of a call."""
 
     call_id: str
-    outcome: Literal["ok", "error", "unknown", "refused", "not_sent"]
+    outcome: Outcome
     text: str
 
 

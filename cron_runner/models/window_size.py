@@ -1,6 +1,5 @@
 """Finds a model's window: from the job, from a local server itself, or from the price list."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,14 +8,13 @@ import httpx2
 
 from cron_runner.config.resolve.model import Model
 from cron_runner.config.resolve.model_prices import listed_window
-from cron_runner.config.resolve.providers import host_of, is_private
+from cron_runner.config.resolve.providers import host_of, is_ollama_cloud, is_private
 from cron_runner.models.turns import bearer
 from cron_runner.spend.json_values import as_json, look_up
 
 OLLAMA_WINDOW = 4096
 """What Ollama gives a model on most machines. Past it, it drops messages with no error."""
 _PATIENCE_SECONDS = 2
-_OLLAMA_PORT = 11434
 _WINDOW_FIELDS = ("meta.n_ctx", "max_model_len", "context_length")
 
 
@@ -24,21 +22,17 @@ async def find_window(model: Model, client: httpx2.AsyncClient, *, is_loaded: bo
     """Return the window in tokens, if it is known. `is_loaded` says that the model has replied."""
     if model.entry.context_window or model.provider == "demo":
         return model.entry.context_window
-    is_local = is_private(host_of(model.base_url))
-    is_ollama = model.provider == "ollama" or (
-        is_local and httpx2.URL(model.base_url).port == _OLLAMA_PORT
-    )
-    if is_ollama:
+    if model.is_ollama:
         return await _ask_ollama(model, client, is_loaded)
     if model.provider == "llamacpp":
         return await _ask_server(model, client, is_loaded) or listed_window(model.pricing)
-    if (listed := listed_window(model.pricing)) or not is_local:
+    if (listed := listed_window(model.pricing)) or not is_private(host_of(model.base_url)):
         return listed
     return await _ask_server(model, client, is_loaded)
 
 
 async def _ask_ollama(model: Model, client: httpx2.AsyncClient, is_loaded: bool) -> int | None:
-    if re.search(r"[:-]cloud$", model.name) or host_of(model.base_url).endswith("ollama.com"):
+    if is_ollama_cloud(model.name, "ollama", host_of(model.base_url)):
         return listed_window(model.pricing)  # its cloud gives a model all of its window
     running = await _get(model, client, f"{_root(model)}/api/ps")
     names = model.name.lower(), f"{model.name.lower()}:latest"
@@ -52,8 +46,8 @@ async def _ask_server(model: Model, client: httpx2.AsyncClient, is_loaded: bool)
     entries = _entries(await _get(model, client, model.url_of("models")), "data")
     named = [each for each in entries if look_up(each, "id") == model.name]
     # llama.cpp serves its one model under any name.
-    entry = named[0] if named else entries[0] if len(entries) == 1 else None
-    if window := _window_in(entry):
+    candidates = entries if len(entries) == 1 else named
+    if candidates and (window := _window_in(candidates[0])):
         return window
     owners = [look_up(each, "owned_by") for each in entries]
     if "library" in owners:  # as Ollama lists its models

@@ -68,11 +68,7 @@ class Notifier:
         give_up_at = time.monotonic() + MAX_WAIT_SECONDS
         for delivery in self._deliveries:
             assert delivery.thread
-            while (
-                delivery.thread.is_alive()
-                and (left := min(self._progressed_at + WAIT_SECONDS, give_up_at) - time.monotonic())
-                > 0
-            ):
+            while delivery.thread.is_alive() and (left := self._patience(give_up_at)) > 0:
                 delivery.thread.join(left)
             if delivery.error and delivery.log:
                 with suppress(Exception):  # the log too may be what is broken
@@ -159,6 +155,9 @@ class Notifier:
             is_done = True
         finally:
             kept.release(is_done=is_done)
+
+    def _patience(self, give_up_at: float) -> float:
+        return min(self._progressed_at + WAIT_SECONDS, give_up_at) - time.monotonic()
 
     def _note_progress(self) -> None:
         self._progressed_at = time.monotonic()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.schema.jobs import Job, Overrides
-from cron_runner.log.events import Listener, Trigger
+from cron_runner.log.events import Listener, Trigger, new_run_id
 from cron_runner.result import RunResult
 from cron_runner.schedule.slots import Due
 from cron_runner.spend.calls import Approver
@@ -53,7 +53,7 @@ class RunRequest(Struct, frozen=True):
 class Claim(Struct, frozen=True):
     """What a wake-up found, and what it now holds."""
 
-    run_id: str = field(default_factory=lambda: os.urandom(8).hex())
+    run_id: str = field(default_factory=new_run_id)
     due: Due = field(default_factory=Due)
     result: RunResult | None = None
     """Set where the run is over before it starts."""

@@ -1,6 +1,5 @@
 """`--dry-run`: reports whether each tool would be allowed, without calling it."""
 
-import os
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 from cron_runner.config.plan import KnownTerms, Plan
 from cron_runner.gateway.servers import Servers, connect
 from cron_runner.gateway.tools import Tool, by_alias
+from cron_runner.log.events import new_run_id
 from cron_runner.models import chat
 from cron_runner.models.conversation import definition
 from cron_runner.processes.access import require_startable, sandbox_for
@@ -38,12 +38,17 @@ class ToolRow(Struct, frozen=True):
 
 async def list_tools(state: StateDir, plan: Plan) -> Servers:
     """Connect to the job's servers, just long enough to learn their tools."""
-    with closing(Processes(os.urandom(8).hex(), sandbox_for(state.home, plan))) as processes:
+    with closing(Processes(new_run_id(), sandbox_for(state.home, plan))) as processes:
         launched = launch_all(plan.servers.values(), processes)
         async with connect(plan, launched, state.secrets) as servers:
             pass
     servers.require_usable()
     return servers
+
+
+def skip_warnings(plan: Plan, servers: Servers) -> list[str]:
+    skipped = {**plan.skipped, **servers.failures}
+    return [f"'{name}' is skipped: {why}" for name, why in skipped.items()]
 
 
 async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]]:
@@ -55,8 +60,7 @@ async def dry_run(state: StateDir, plan: Plan) -> tuple[list[ToolRow], list[str]
     servers = await list_tools(state, plan)
     offered = by_alias(servers.tools, for_a_program=bool(plan.agent or plan.job.is_gate))
     rows = [_row(plan, alias, tool, budgets) for alias, tool in offered.items()]
-    skipped = {**plan.skipped, **servers.failures}
-    warnings = [f"'{name}' is skipped: {why}" for name, why in skipped.items()]
+    warnings = skip_warnings(plan, servers)
     warnings += [f"{name}/{tool} is left out: {why}" for name, tool, why in servers.left_out()]
     for name, key, _ in servers.unmatched_keys():
         hint = suggestion(key, servers.connections[name].listing.names)

@@ -12,7 +12,8 @@ from cron_runner.redaction import Secrets
 from cron_runner.servers.delivery import Delivery, tracking_delivery
 from cron_runner.servers.replies import describe, is_verdict
 from cron_runner.servers.session import Session
-from cron_runner.tool_result import Outcome, ToolResult
+from cron_runner.spend.calls import Outcome
+from cron_runner.tool_result import ToolResult
 
 _PAUSES = (0, 0, 0.1, 0.2, 0.5, 1, 2, 4, 8, 15)
 """Before each request of a call that the server asks to have continued."""

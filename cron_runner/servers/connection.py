@@ -104,9 +104,8 @@ class Connection:
                 except ServerError as error:
                     return ToolResult.not_run(f"no new session could be opened: {error}")
             current = self.tools.get(tool)
-            if current is not priced and not (
-                current and priced and current.is_priced_like(priced)
-            ):
+            is_alike = current is priced or (current and priced and current.is_priced_like(priced))
+            if not is_alike:
                 return ToolResult.not_run("the server has changed or withdrawn this tool")
             try:
                 result = await send_call(

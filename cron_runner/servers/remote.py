@@ -51,14 +51,12 @@ class _Hooks:
             if status == 401 and self._has_oauth:
                 del response.request.extensions[_SENT_TO]
         is_turned_away = status in (402, 429) or (status in (401, 403) and not self._has_oauth)
-        if is_turned_away or status >= 500:
-            hint = (
-                "; check its key, or set `auth: oauth` for a browser login" if status == 401 else ""
-            )
-            reason = f"it answered HTTP {status} {response.reason_phrase}{hint}"
+        has_lost_sse = self._on_failed_post and response.is_error and status not in (401, 403)
+        if is_turned_away or has_lost_sse or status >= 500:
+            reason = f"it answered HTTP {status} {response.reason_phrase}"
+            if status == 401:
+                reason += "; check its key, or set `auth: oauth` for a browser login"
             self._fail(response.request, reason)
-        if self._on_failed_post and response.is_error and status not in (401, 403):
-            self._fail(response.request, f"it answered HTTP {status} {response.reason_phrase}")
 
     def _fail(self, request: httpx2.Request, reason: str) -> None:
         if self._on_failed_post and request.method == "POST":
@@ -88,8 +86,7 @@ async def remote_streams(
     on_response: Callable[[httpx2.Response], Awaitable[None]],
     secrets: Secrets,
 ) -> AsyncIterator[Any]:
-    entry = server.entry
-    url, is_sse = entry.url or "", "sse" in (entry.transport, entry.type)
+    entry, url = server.entry, server.entry.url or ""
     tls = server_tls(server)
     auth = None
     if entry.auth == "oauth":
@@ -97,7 +94,7 @@ async def remote_streams(
 
         auth = await auth_for(server, tls, secrets)
     # After a failed POST the SSE transport sends nothing more, and tells nobody.
-    hooks = _Hooks(auth is not None, on_lost if is_sse else None)
+    hooks = _Hooks(auth is not None, on_lost if entry.is_sse else None)
     client = httpx2.AsyncClient(
         headers={"Accept-Encoding": "identity", **entry.headers},
         auth=auth,
@@ -107,7 +104,7 @@ async def remote_streams(
         max_redirects=3,
         event_hooks={"request": [hooks.before], "response": [on_response, hooks.after]},
     )
-    if is_sse:
+    if entry.is_sse:
         async with sse_client(
             url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=MAX_BYTES
         ) as streams:

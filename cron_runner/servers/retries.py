@@ -4,9 +4,10 @@ import errno
 import math
 import socket
 import ssl
-from collections.abc import Iterator
 
 import httpx2
+
+from cron_runner.network import causes_of
 
 _BRIEFLY = 2.0
 """For a failure that may pass, but may as well come from a wrong URL."""
@@ -21,7 +22,7 @@ def patience(error: BaseException | None, refusal: httpx2.Response | None) -> fl
         if refusal.status_code in _BUSY:
             return math.inf
         return _BRIEFLY if refusal.is_server_error else 0
-    causes = list(_causes(error))
+    causes = list(causes_of(error))
     for cause in causes:
         if isinstance(cause, ssl.SSLError):
             return 0
@@ -30,12 +31,3 @@ def patience(error: BaseException | None, refusal: httpx2.Response | None) -> fl
         if isinstance(cause, OSError) and cause.errno in _NOT_UP_YET:
             return _FOR_A_RESTART
     return _BRIEFLY if any(isinstance(each, httpx2.TransportError) for each in causes) else 0
-
-
-def _causes(error: BaseException | None, depth: int = 12) -> Iterator[BaseException]:
-    if error is None or not depth:
-        return
-    yield error
-    for each in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-        yield from _causes(each, depth - 1)
-    yield from _causes(error.__cause__ or error.__context__, depth - 1)

@@ -216,9 +216,8 @@ class Session:
                 raise error from None
 
     async def _on_response(self, response: httpx2.Response) -> None:
-        entry = self._server.entry
         # Streamable HTTP's GET and DELETE are optional, and many servers refuse them.
-        if response.request.method == "POST" or "sse" in (entry.transport, entry.type):
+        if response.request.method == "POST" or self._server.entry.is_sse:
             self.refusal = response if response.is_error else None
 
     def _on_notification(self, message: types.JSONRPCNotification) -> None:

@@ -3,6 +3,8 @@
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+import msgspec
+
 ZERO = Decimal(0)
 USD = "USD"
 
@@ -10,6 +12,9 @@ USD = "USD"
 TOO_LARGE = Decimal(10) ** 15
 TOO_MANY_TOKENS = 10**12
 MAX_PLACES = 12
+
+exact_json = msgspec.json.Encoder(decimal_format="number").encode
+"""Encodes JSON, with each amount as a number that has all of its digits."""
 
 
 def as_number(value: Any) -> Decimal | None:
@@ -52,3 +57,8 @@ def rounded(amount: Decimal) -> str:
     if amount.copy_abs() >= 1:
         return f"{amount:,.2f}" if amount % 1 else f"{amount:,.0f}"
     return plain(round(amount, min(2 - amount.adjusted(), MAX_PLACES)))
+
+
+def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, as in `1 call` or `1,200 calls`."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

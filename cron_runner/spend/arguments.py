@@ -19,6 +19,7 @@ import msgspec
 from cron_runner.spend.amounts import as_number
 from cron_runner.spend.json_values import MAX_DEPTH, is_shallow
 from cron_runner.spend.schema import Path, Schema, json_type
+from cron_runner.spend.spelling import folded
 
 Forced = Mapping[Path, Any]
 """The values that replace a caller's, each by its path."""
@@ -144,11 +145,7 @@ def _with_value(holder: Any, path: Path, value: Any) -> Any:
 
 def _other_spellings(holder: Mapping[str, Any], path: Path) -> Iterator[tuple[str, Path]]:
     """Yield the keys that could pass for the start of `path`, each with the rest of the path."""
-    starts = {_folded(".".join(path[:count])): path[count:] for count in range(1, len(path) + 1)}
+    starts = {folded(".".join(path[:count])): path[count:] for count in range(1, len(path) + 1)}
     for key in holder:
-        if key != path[0] and _folded(key) in starts:
-            yield key, starts[_folded(key)]
-
-
-def _folded(name: str) -> str:
-    return name.casefold().replace("_", "").replace("-", "")
+        if key != path[0] and folded(key) in starts:
+            yield key, starts[folded(key)]

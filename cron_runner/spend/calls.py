@@ -17,6 +17,7 @@ from cron_runner.spend.prices import Quote
 from cron_runner.spend.terms import Rule, Terms
 
 Reason = Literal["spend_limit", "budget", "untrusted", "unpriced", "duplicate", "balance"]
+Outcome = Literal["ok", "error", "unknown", "refused", "not_sent"]
 
 FINGERPRINT_LENGTH = 16
 _sorted_json = json.JSONEncoder(sort_keys=True).encode

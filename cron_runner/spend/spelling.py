@@ -10,7 +10,7 @@ _MAX_LISTED = 10
 
 def folded(name: str) -> str:
     """Give `disabledTools` and `disabled_tools` one form."""
-    return re.sub("[-_ ]", "", name.lower())
+    return re.sub("[-_ ]", "", name.casefold())
 
 
 def is_near_miss(name: str, *others: str) -> bool:

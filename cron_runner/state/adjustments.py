@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cron_runner.config.errors import ConfigError
 from cron_runner.config.plan import KnownTerms
-from cron_runner.log.events import LogError, timestamp
+from cron_runner.log.events import LogError, new_run_id, timestamp
 from cron_runner.log.writer import Log, open_log
 from cron_runner.spend.adjustments import Spend, by_slice, take
 from cron_runner.spend.amounts import USD, ZERO, plain
@@ -46,7 +46,7 @@ def _operator() -> str:
 @contextmanager
 def editing(state: StateDir, job: str | None) -> Iterator[Log]:
     """Open a log for an operator's command. What it logs takes effect when the block ends."""
-    log = open_log(state.logs, job or "", os.urandom(8).hex(), state.secrets, lambda *_: None)
+    log = open_log(state.logs, job or "", new_run_id(), state.secrets, lambda *_: None)
     try:
         with state.replay.transaction():
             yield log

@@ -61,15 +61,11 @@ def begin(store: Store, batch: str, key: str, name: str, run_id: str, at: dateti
 
 
 def finish(store: Store, key: str, name: str, run_id: str, state: str, error: str | None) -> None:
+    status = "failed" if state == "set_aside" else state
     store.run(
         "UPDATE items SET status = ?, error = ? "
         "WHERE run_id = ? AND key = ? AND status = 'running'",
-        *(
-            "failed" if state == "set_aside" else state,
-            error and error.replace("\0", ""),
-            run_id,
-            key,
-        ),
+        *(status, error and error.replace("\0", ""), run_id, key),
     )
     if state == "done":  # a call of unknown outcome stays, to be reported
         store.run(

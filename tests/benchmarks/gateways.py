@@ -9,7 +9,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import closing
 from itertools import count
@@ -149,11 +148,10 @@ def measure_all(home):
     return {"tools": tools, "model": model, "mib": int(peak) / 1024}
 
 
-def benchmark(_, score):
-    with tempfile.TemporaryDirectory() as scratch:
-        inside = f"ip link set lo up && exec {sys.executable} -m {__name__}"
-        env = {"PATH": os.environ["PATH"], "HOME": scratch}
-        printed = subprocess.check_output(["unshare", "-rn", "sh", "-c", inside], env=env, cwd=ROOT)
+def benchmark(new_home, score):
+    inside = f"ip link set lo up && exec {sys.executable} -m {__name__}"
+    env = {"PATH": os.environ["PATH"], "HOME": str(new_home().path)}
+    printed = subprocess.check_output(["unshare", "-rn", "sh", "-c", inside], env=env, cwd=ROOT)
     tools, model, mib = json.loads(printed).values()
     figures = f"{tools['ours']:.2f} ms, mcp-proxy {tools['peer']:.2f} ms"
     score.note("A paid call through the MCP endpoint", figures, tools["peer"] / tools["ours"], 1)

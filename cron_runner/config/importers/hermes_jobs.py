@@ -202,8 +202,7 @@ def _text(node: Node) -> str:
 
 
 def _texts(node: Node) -> list[str]:
-    nodes = node.value if isinstance(node.value, list) else [node]
-    return list(filter(None, map(_text, nodes)))
+    return list(filter(None, map(_text, node.listed)))
 
 
 def _one_line(text: str) -> str:

@@ -149,7 +149,7 @@ class _Tree:
             key = event.value
             node = self._node(next(self._events), place.child(key, _line(event)), depth)
             if key == "<<":
-                for source in node.value if isinstance(node.value, list) else [node]:
+                for source in node.listed:
                     merged = source.entries | merged
             elif key in entries:
                 first = entries[key].place.line

@@ -37,13 +37,18 @@ class Node(Struct, frozen=True):
         raise self.error("write `key: value` lines here")
 
     @property
-    def items(self) -> Sequence["Node"]:
+    def listed(self) -> Sequence["Node"]:
         """The items of a list. An unset value has none, and any other is the only one."""
-        if self.fault:
-            raise self.error(self.fault)
         if isinstance(self.value, list):
             return self.value
         return [] if self.is_unset else [self]
+
+    @property
+    def items(self) -> Sequence["Node"]:
+        """`listed`, for those who must not pass over a fault."""
+        if self.fault:
+            raise self.error(self.fault)
+        return self.listed
 
     def __getitem__(self, key: str) -> "Node":
         found = self.value.get(key) if isinstance(self.value, dict) else None

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
@@ -61,8 +62,7 @@ def rows_of_node(node: Node) -> Rows:
         raise ConfigError(*faults)
     if not (node.is_unset or isinstance(node.value, list)):
         raise node.error("holds no list; write each item on a line that starts with `- `")
-    listed = node.value if isinstance(node.value, list) else []
-    return ((each.place.line, each.data()) for each in listed)
+    return ((each.place.line, each.data()) for each in node.listed)
 
 
 def _lines(text: str) -> Rows:
@@ -99,9 +99,7 @@ def _csv(text: str, source: Path) -> Rows:
             header = cells
             _check_header(header, Place(source, line))
             continue
-        if any(cell for name, cell in zip(header, cells, strict=False) if not name) or any(
-            cells[len(header) :]
-        ):
+        if any(cell and not name for name, cell in zip_longest(header, cells)):
             raise ConfigError.at(Place(source, line), _NO_COLUMN)
         if _TOTAL.fullmatch(cells[0]) and not all(cells[: len(header)]):
             message = "looks like a sum of the rows, and no item; remove it, or fill in its cells"

@@ -57,8 +57,8 @@ class Model(Struct, frozen=True, eq=False):
         return self.pricing.is_free and not self.unpriced
 
     @property
-    def drops_old_messages(self) -> bool:
-        """Whether the server is Ollama, which makes a request fit its window without a word."""
+    def is_ollama(self) -> bool:
+        """Ollama makes a request fit its window by dropping old messages, without a word."""
         return self.provider == "ollama" or ":11434" in self.base_url
 
     def pricing_of(self, name: str, api: ApiName) -> Pricing | None:
@@ -108,15 +108,12 @@ def resolve_model(
 
 
 def _fallback_nodes(node: Node | None) -> Sequence[Node]:
-    if node is None:
-        return []
-    listed = node.value if isinstance(node.value, list) else [node]
+    listed = node.listed if node else []
     for each in listed:
         for key in "spend_limit", "retry_for", "fallback":
             if each.sets(key):
-                raise each[key].error(
-                    "is the first model's, and covers its fallbacks; move it there"
-                )
+                message = "is the first model's, and covers its fallbacks; move it there"
+                raise each[key].error(message)
     return listed
 
 

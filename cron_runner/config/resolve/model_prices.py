@@ -11,6 +11,7 @@ from cron_runner.config.resolve.providers import (
     host_of,
     is_asked_to_cache,
     is_loopback,
+    is_ollama_cloud,
     is_private,
     is_under,
 )
@@ -24,7 +25,6 @@ from cron_runner.spend.usage import ApiName
 if TYPE_CHECKING:
     from cron_runner.config.resolve.price_list import ListedTariff
 
-_OLLAMA_CLOUD_NAME = re.compile(r"[:-]cloud$", re.IGNORECASE)
 _OPENAI_NAME = re.compile(r"(openai/)?(gpt-|o\d)", re.IGNORECASE)
 _XAI_NAME = re.compile(r"\bgrok", re.IGNORECASE)
 
@@ -40,7 +40,7 @@ def pricing_for(
     price = None
     if "price" in entry.model_fields_set:
         price = _own_rates(entry.price, is_asked_to_cache(provider, name, api))
-    elif PROVIDERS[provider].is_free and not _is_ollama_cloud(name, provider, host):
+    elif PROVIDERS[provider].is_free and not is_ollama_cloud(name, provider, host):
         price = FREE_OF_CHARGE
     elif not _tariff_at_host(name, provider, url):
         return None
@@ -83,7 +83,7 @@ def listed_window(pricing: Pricing) -> int | None:
 def why_unpriced(name: str, provider: str, url: str) -> str:
     """The error for a model that `pricing_for` cannot price, with its remedy."""
     host, where, example = host_of(url), "", Rates(Decimal(3), Decimal(15))
-    if _is_ollama_cloud(name, provider, host):
+    if is_ollama_cloud(name, provider, host):
         where = " in Ollama's cloud, which is paid for"
     elif tariff := _nearest_tariff(name, provider, url):
         where = f" at {host}, which need not charge the list price"
@@ -104,18 +104,13 @@ def _own_rates(price: TokenPrices, is_cached: bool) -> Rates:
     return Rates(price.input_per_mtok, price.output_per_mtok, read, write, write)
 
 
-def _is_ollama_cloud(name: str, provider: str, host: str) -> bool:
-    has_cloud_name = provider in ("ollama", "custom") and _OLLAMA_CLOUD_NAME.search(name)
-    return bool(has_cloud_name) or is_under(host, "ollama.com")
-
-
 def _tariff_at_host(name: str, provider: str, url: str) -> "ListedTariff | None":
     """The list's prices for the model, if this host can be taken to charge them."""
     # The list takes longer to load than the rest of the config.
     from cron_runner.config.resolve.price_list import listed_tariff, seller_at
 
     host, named = host_of(url), PROVIDERS[provider].price_list_id
-    if _is_ollama_cloud(name, provider, host):
+    if is_ollama_cloud(name, provider, host):
         return None
     prefix, _, rest = name.partition("/")
     maker = PROVIDERS.get(prefix.lower())

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from cron_runner.spend.usage import ApiName
 
+_OLLAMA_CLOUD = (":cloud", "-cloud")
 _PRIVATE_DOMAINS = (".internal", ".local", ".lan", ".home.arpa", ".svc")
 
 
@@ -56,6 +57,11 @@ def is_asked_to_cache(provider: str, name: str, api: ApiName) -> bool:
     """Whether requests ask for Anthropic's prompt cache. OpenRouter's aliases start with `~`."""
     is_routed = provider == "openrouter" and name.removeprefix("~").startswith("anthropic/")
     return api == "messages" or is_routed
+
+
+def is_ollama_cloud(name: str, provider: str, host: str) -> bool:
+    has_cloud_name = provider in ("ollama", "custom") and name.lower().endswith(_OLLAMA_CLOUD)
+    return has_cloud_name or is_under(host, "ollama.com")
 
 
 def host_of(url: str) -> str:

@@ -6,7 +6,7 @@ from datetime import UTC, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -34,9 +34,9 @@ from cron_runner.config.parse.values import (
 )
 from cron_runner.config.schema.budgets import BudgetEntry
 from cron_runner.config.variables import Variables
+from cron_runner.result import Status
 from cron_runner.schedule.times import Schedule, parse_schedule
 
-Status = Literal["ok", "refused", "failed", "timed_out", "interrupted", "skipped"]
 _ALL_BUT_SKIPPED = tuple(status for status in get_args(Status) if status != "skipped")
 
 

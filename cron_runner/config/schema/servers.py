@@ -199,6 +199,10 @@ class ServerEntry(ProgramEntry):
     skip_preflight: Unused = None
 
     @property
+    def is_sse(self) -> bool:
+        return "sse" in (self.transport, self.type)
+
+    @property
     def needs_login(self) -> bool:
         return self.auth == "oauth" and bool(self.url) and not self.oauth.get("client_secret")
 
