@@ -1,5 +1,6 @@
 """A whole run, beside the agent frameworks."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,14 @@ WORKLOADS = {
     "200 calls in a row": (200, 1, 7),
     "10 turns of 50 calls": (10, 50, 3.5),
 }
+# Shows what the flush costs. No setting turns it off.
+UNFLUSHED = """
+import os, sys
+from cron_runner.cli import main_run_job
+del sys.argv[0]
+os.fsync = lambda file: None
+main_run_job()
+"""
 
 
 def scripted(turns, width=1, **arguments):
@@ -68,14 +77,12 @@ def benchmark(new_home, score):
         home = new_home()
         with scripted(turns, width) as model:
             under_two_budgets(home, model)
-            ours = partial(billed, home, turns * width, SCRIPTS / "run-job", "job")
-            costs = in_turns(9, **{"run-job": ours}, **peer_runners(home, model, turns * width))
-        figures = ", ".join(f"{runner} {cost.seconds:.2f} s" for runner, cost in costs.items())
-        score.note(
-            name,
-            figures,
-            min(costs[peer].seconds for peer in PEERS) / costs["run-job"].seconds,
-            at_least=goal,
-        )
+            run, job = partial(billed, home, turns * width), (SCRIPTS / "run-job", "job")
+            ours, bare = partial(run, *job), partial(run, sys.executable, "-c", UNFLUSHED, *job)
+            costs = in_turns(9, ours=ours, bare=bare, **peer_runners(home, model, turns * width))
+        best, ours, bare = min(costs[peer].seconds for peer in PEERS), costs["ours"], costs["bare"]
+        figures = ", ".join(f"{peer} {costs[peer].seconds:.2f} s" for peer in PEERS)
+        score.note(name, f"run-job {ours.seconds:.2f} s, {figures}", best / ours.seconds, goal)
+        score.note(f"{name}: were there no flush", f"{bare.seconds:.2f} s", best / bare.seconds)
         figures = ", ".join(f"{peer} {costs[peer].mib:.0f} MiB" for peer in PEERS)
-        score.note(f"{name}: peak memory", figures, costs["run-job"].mib, at_most=85, unit=" MiB")
+        score.note(f"{name}: peak memory", figures, ours.mib, at_most=85, unit=" MiB")

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from cron_runner.config.errors import ConfigError, Place
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node
+from cron_runner.config.parse.values import Format
 
-Format = Literal["lines", "csv", "json", "jsonl", "yaml"]
 Rows = Iterator[tuple[int, Any]]
 """Each value with its line, or with 0 where the format does not tell."""
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -15,6 +15,8 @@ from cron_runner.spend.amounts import MAX_PLACES, TOO_LARGE, tidy
 from cron_runner.spend.spelling import closest
 
 T = TypeVar("T")
+Format = Literal["lines", "csv", "json", "jsonl", "yaml"]
+"""Of a list of items."""
 
 COST_KEYS = frozenset({"tool_costs", "extra_costs", "spend_limit", "cost_unit", "usd_per_unit"})
 

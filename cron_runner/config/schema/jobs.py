@@ -15,10 +15,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from cron_runner.config.errors import ConfigError, Place, Problem
 from cron_runner.config.parse import files
 from cron_runner.config.parse.nodes import Node
-from cron_runner.config.parse.rows import Format
 from cron_runner.config.parse.settings import Settings, validate_partly
 from cron_runner.config.parse.values import (
     AnyCase,
+    Format,
     JsonMap,
     Names,
     OneOrMany,
