@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from tests.benchmarks.measure import cpu_of, in_turns, measure, tree_of
+from tests.benchmarks.measure import Cost, cpu_of, in_turns, measure, tree_of
 from tests.benchmarks.runs import peer_runners, scripted, under_two_budgets
 from tests.rig.home import IMAGE, SCRIPTS, steps, wait_for
 
@@ -17,8 +17,8 @@ def finished(home):
     )
 
 
-def started_daemon(home):
-    daemon = home.serve()
+def started_daemon(home, *flags):
+    daemon = home.serve(*flags)
     wait_for(lambda: "serve_started" in (home.path / "serve.log").read_text())
     return daemon
 
@@ -32,11 +32,33 @@ def stop(daemon):
     daemon.wait(60)
 
 
-def a_burst_of_jobs(home, score, count=200):
-    """The CPU of both sides includes the server's."""
+def a_served_run(home, score, count=10):
+    """Each side has the machine to itself, and its CPU includes the server's."""
+
+    def served():
+        done, before = finished(home), cpu_of(daemon.pid)
+        home.bill_path.write_text("")
+        for number in range(count):
+            home.job(f"job{number}", mcp_servers=["shop"], schedule=datetime.now(UTC).isoformat())
+        wait_slowly_for(lambda: finished(home) == done + count)
+        time.sleep(0.5)
+        assert len(home.bill) == 5 * count
+        return Cost(0, (cpu_of(daemon.pid) - before) / count, 0)
+
     with scripted(5) as model:
         under_two_budgets(home, model)
-        peers = in_turns(5, **peer_runners(home, model, 5))
+        daemon = started_daemon(home, "--max-runs=1")
+        costs = in_turns(7, ours=served, **peer_runners(home, model, 5))
+        stop(daemon)
+    cpu = costs.pop("ours").cpu
+    best = min(cost.cpu for cost in costs.values())
+    figures = f"{cpu * 1000:.0f} ms, the faster peer {best * 1000:.0f} ms"
+    score.note("CPU of a 5-call run under `serve`", figures, best / cpu, at_least=15)
+
+
+def a_burst_of_jobs(home, score, count=200):
+    with scripted(5) as model:
+        under_two_budgets(home, model)
         home.job("warm-up", mcp_servers=["shop"], schedule=datetime.now(UTC).isoformat())
         daemon = started_daemon(home)
         wait_slowly_for(lambda: finished(home))
@@ -58,17 +80,10 @@ def a_burst_of_jobs(home, score, count=200):
     )
     score.note(
         f"{count} jobs due in one second",
-        f"all done in {took:.0f} s",
+        f"all done in {took:.0f} s, at {cpu * 1000:.0f} ms of CPU each",
         once,
         at_least=count,
         unit=" ran once",
-    )
-    best = min(cost.cpu for cost in peers.values())
-    score.note(
-        "CPU of a 5-call run under `serve`",
-        f"{cpu * 1000:.0f} ms, the faster peer {best * 1000:.0f} ms",
-        best / cpu,
-        at_least=15,
     )
 
 
@@ -144,5 +159,5 @@ def a_day(home, score, runs=1440):
 
 
 def benchmark(new_home, score):
-    for part in a_burst_of_jobs, an_idle_daemon, a_wakeup, a_day:
+    for part in a_served_run, a_burst_of_jobs, an_idle_daemon, a_wakeup, a_day:
         part(new_home(), score)
