@@ -30,7 +30,7 @@ def main() -> NoReturn:
 
 
 def _shorten_start_up() -> None:
-    """Importing is most of a short run. Together these take a third off one."""
+    """Importing is most of a short run. Together these take over a third off one."""
     gc.set_threshold(1_000_000)  # imports make no garbage; `entry` sets it back at the first call
     from pydantic import BaseModel, TypeAdapter
 

@@ -9,12 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cron_runner.config.errors import (
-    Problem,
-    collected_in,
-    require_no_faults,
-    sorted_problems,
-)
+from cron_runner.config.errors import Problem, collected_in, require_no_faults, sorted_problems
 from cron_runner.config.home import Home
 from cron_runner.config.importers.packages import load_package
 from cron_runner.config.importers.strays import unread_jobs

@@ -209,6 +209,19 @@ def test_each_charge_is_flushed_before_its_call_and_a_group_shares_one_flush(hom
     assert sorted(set(flushed)) == [0, 3, 4]
 
 
+def test_a_new_logs_folders_are_flushed_before_its_first_call_and_not_again(home):
+    home.env |= {"PYTHONPATH": str(ROOT / "tests/rig/flushes"), "FLUSHES": str(home.bill_path)}
+    home.job(steps=steps(IMAGE))
+    home.run()
+    home.run()
+    for log in home.path.glob("state/audit/*"):
+        log.unlink()
+    home.run()
+    folders = ["audit", "state", home.path.name]
+    order = [each.get("folder", "call") for each in home.bill if "charges_on_disk" not in each]
+    assert order == [*folders, "call", "call", *folders, "call"]
+
+
 def test_a_shells_time_zone_does_not_start_a_new_day(home, set_clock):
     under_budget(home, MONTHLY | {"per": "day"})
     buying(home, *[IMAGE] * 5)

@@ -1,5 +1,6 @@
-"""After each flush of the log, appends to FLUSHES how many tool calls' charges it then held."""
+"""Appends to FLUSHES each folder that is flushed, and how many tool charges a flushed log held."""
 
+import json
 import os
 
 _fsync = os.fsync
@@ -11,6 +12,9 @@ def fsync(descriptor):
         with open(path) as log, open(os.environ["FLUSHES"], "a") as record:
             charges = sum('"call_charged"' in line and '"shop"' in line for line in log)
             record.write(f'{{"charges_on_disk": {charges}}}\n')
+    elif os.path.isdir(path):
+        with open(os.environ["FLUSHES"], "a") as record:
+            print(json.dumps({"folder": os.path.basename(path)}), file=record)
 
 
 os.fsync = fsync
