@@ -113,10 +113,8 @@ def _yaml_lines(rows: list[dict[str, Any]]) -> Iterator[str]:
             if price is None:
                 seen = filter(None, [row["reported"], row["balance"]])
                 price = max((each.high for each in seen), default=None)
-            value = (
-                "" if price is None else msgspec.json.format(exact_json(price), indent=0).decode()
-            )
-            yield f"      {_key(row['tool'])}: {value}".rstrip()
+            value = b"" if price is None else msgspec.json.format(exact_json(price), indent=0)
+            yield f"      {_key(row['tool'])}: {value.decode()}".rstrip()
 
 
 def _notes(row: dict[str, Any]) -> Iterator[str]:

@@ -190,9 +190,8 @@ def _wait(headers: Mapping[str, str], text: str) -> float | None:
     if (seconds := retry_after(headers)) is not None:
         return seconds
     with suppress(ValueError):
-        return max(
-            (float(_given(each.groups())) for each in re.finditer(_WAIT, text)), default=None
-        )
+        waits = (float(_given(each.groups())) for each in re.finditer(_WAIT, text))
+        return max(waits, default=None)
     return None
 
 

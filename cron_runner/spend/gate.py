@@ -121,7 +121,9 @@ class Gate:
         return None
 
     def _is_stuck(self, call: Call, max_repeats: int) -> bool:
-        if call.step or call.rule.server == MODEL or not (self._repeats and max_repeats):
+        if call.rule.server == MODEL:  # whose results are never noted, so this saves a digest
+            return False
+        if call.step or not (self._repeats and max_repeats):
             return False
         _, count = self._repeats.get(call.fingerprint, (None, 0))
         return count >= max_repeats

@@ -67,15 +67,19 @@ def predecessor_of(store: Store, run_id: str) -> str | None:
 
 def latest(store: Store, job: str) -> RunState | None:
     """Return a job's latest run. One whose host died without ending it is `interrupted`."""
-    for run in _select(store, "job = ? ORDER BY started_at DESC LIMIT 1", job):
-        return replace(run, status="interrupted") if _has_vanished(store, run) else run
-    return None
+    run = _newest(store, job)
+    return replace(run, status="interrupted") if run and _has_vanished(store, run) else run
 
 
 def vanished_before(store: Store, job: str, run_id: str) -> RunState | None:
     """Return the job's run before this one, if its host died without ending it."""
-    found = _select(store, "job = ? AND run_id <> ? ORDER BY started_at DESC LIMIT 1", job, run_id)
-    return next((run for run in found if _has_vanished(store, run)), None)
+    run = _newest(store, job, besides=run_id)
+    return run if run and _has_vanished(store, run) else None
+
+
+def _newest(store: Store, job: str, besides: str = "") -> RunState | None:
+    found = _select(store, "job = ? AND run_id <> ? ORDER BY started_at DESC LIMIT 1", job, besides)
+    return found[0] if found else None
 
 
 def _has_vanished(store: Store, run: RunState) -> bool:

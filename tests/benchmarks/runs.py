@@ -78,8 +78,12 @@ def benchmark(new_home, score):
         with scripted(turns, width) as model:
             under_two_budgets(home, model)
             run, job = partial(billed, home, turns * width), (SCRIPTS / "run-job", "job")
-            ours, bare = partial(run, *job), partial(run, sys.executable, "-c", UNFLUSHED, *job)
-            costs = in_turns(9, ours=ours, bare=bare, **peer_runners(home, model, turns * width))
+            costs = in_turns(
+                9,
+                ours=partial(run, *job),
+                bare=partial(run, sys.executable, "-c", UNFLUSHED, *job),
+                **peer_runners(home, model, turns * width),
+            )
         best, ours, bare = min(costs[peer].seconds for peer in PEERS), costs["ours"], costs["bare"]
         figures = ", ".join(f"{peer} {costs[peer].seconds:.2f} s" for peer in PEERS)
         score.note(name, f"run-job {ours.seconds:.2f} s, {figures}", best / ours.seconds, goal)
